@@ -1,0 +1,121 @@
+"""A socket to an engine, and the HTTP response on it. llhttp does the parsing."""
+
+import asyncio
+from collections import deque
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from modelyard_adapters.errors import EngineDown
+from modelyard_adapters.remote.failures import broke_off, nonsense
+
+MAX_HEAD_BYTES = 1 << 20
+READ_AHEAD_BYTES = 256 << 10
+
+
+class Connection(asyncio.Protocol):
+    """One request at a time: `send` it, and `read` until there is no more."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._parser: HttpResponseParser | None = None
+        """Set while a response is due."""
+        self._failure: EngineDown | None = None
+
+    @property
+    def reusable(self) -> bool:
+        return self._persists and self._unread <= READ_AHEAD_BYTES  # else it may be paused
+
+    def send(self, request: bytes) -> None:
+        self.status = 0
+        """Known once a `read` has returned."""
+        self.headers: dict[bytes, bytes] = {}
+        self._parser = HttpResponseParser(self)
+        self._pieces: deque[bytes] = deque()
+        self._unread = 0
+        """Bytes received since the reader last caught up."""
+        self._framing = 0
+        """Bytes received since the last piece."""
+        self._persists = False
+        if self._transport.is_closing():
+            raise broke_off("the connection was closed at once")
+        self._transport.write(request)
+
+    async def read(self) -> bytes:
+        """The next piece of the body, or at its end, nothing."""
+        while not self._pieces:
+            if self._parser is None:
+                if self._failure:
+                    raise self._failure
+                return b""
+            if self._unread > READ_AHEAD_BYTES:
+                self._transport.resume_reading()
+            self._unread = 0
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        return self._pieces.popleft()
+
+    def close(self) -> None:
+        self._persists = False
+        self._transport.abort()  # a polite close would wait for a server that has stopped reading
+
+    # The event loop calls these.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._parser is None:
+            return self.close()  # nobody asked for it
+        self._unread += len(data)
+        self._framing += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade) as error:
+            return self._end(nonsense(error))
+        if self._framing > MAX_HEAD_BYTES:
+            self._end(nonsense(f"headers of over {MAX_HEAD_BYTES} bytes"))
+        elif self._unread > READ_AHEAD_BYTES and self._pieces:
+            self._transport.pause_reading()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._persists = False
+        if self._parser:
+            sized = self.headers.keys() & {b"content-length", b"transfer-encoding"}
+            cut = error or sized or self.status < 200
+            self._end(broke_off(error or "the connection was closed") if cut else None)
+
+    # The parser calls these.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        assert self._parser is not None
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, piece: bytes) -> None:
+        if piece:
+            self._framing = 0
+            self._pieces.append(piece)
+            self._wake()
+
+    def on_message_complete(self) -> None:
+        assert self._parser is not None
+        if self.status >= 200:  # a lower one only announces the response
+            persists = self._parser.should_keep_alive()
+            self._end(None)
+            self._persists = persists
+
+    def _end(self, failure: EngineDown | None) -> None:
+        if self._parser:
+            self._parser, self._failure = None, failure
+            self._wake()
+        self._persists = False
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
