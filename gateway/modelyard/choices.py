@@ -1,62 +1,53 @@
-"""Several choices' events as one stream, and that stream collected into whole replies."""
+"""Run a request's choices together, and collect their events into whole replies."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
 
 from modelyard_adapters.events import CallArguments, Event, Reasoning, Text
 
-Indexed = AsyncGenerator[tuple[int, Event], None]
-Choice = Callable[[int], Indexed]
-"""Given its index, a choice yields that with each of its events."""
+Send = Callable[[int, Event], Awaitable[None]]
+"""Takes each event with the index of its choice. It holds the engine back by not returning."""
+Choice = Callable[[], Awaitable[None]]
 
 
-def interleave(choices: Sequence[Choice], at_once: int) -> Indexed:
+def interleave(choices: Sequence[Choice], at_once: int) -> Awaitable[None]:
     """Run no more choices than the model has slots, or they would time out behind each other."""
-    return choices[0](0) if len(choices) == 1 else _merge(choices, at_once)
+    return choices[0]() if len(choices) == 1 else _merge(choices, at_once)
 
 
-async def _merge(choices: Sequence[Choice], at_once: int) -> Indexed:
-    arrivals: asyncio.Queue[tuple[int, Event] | Exception | None] = asyncio.Queue(64)
-    pending = enumerate(choices)
+async def _merge(choices: Sequence[Choice], at_once: int) -> None:
+    pending = iter(choices)
 
     async def work() -> None:
-        try:
-            for index, choice in pending:
-                async with aclosing(choice(index)) as events:
-                    async for event in events:
-                        await arrivals.put(event)
-        except Exception as error:
-            await arrivals.put(error)
-        else:
-            await arrivals.put(None)
+        for choice in pending:
+            await choice()
 
     workers = []
     try:
         for _ in choices[: max(at_once, 1)]:
             workers.append(asyncio.create_task(work()))
             await asyncio.sleep(0)  # a hundred starts in one turn would stall other streams
-        for _ in workers:
-            while arrival := await arrivals.get():
-                if isinstance(arrival, Exception):
-                    raise arrival
-                yield arrival
+        await asyncio.gather(*workers)
     finally:
         for worker in workers:
             worker.cancel()
-        await asyncio.wait(workers)
+        await asyncio.gather(*workers, return_exceptions=True)
 
 
-async def collect(stream: AsyncIterator[tuple[int, Event]]) -> list[list[Event]]:
-    """Each choice's events, with every run of text, reasoning or arguments joined into one."""
-    choices: dict[int, list[Event]] = {}
-    async for index, event in stream:
-        choices.setdefault(index, []).append(event)
-    return [
-        [event for _, run in groupby(choices[index], type) for event in _join(list(run))]
-        for index in sorted(choices)
-    ]
+class Collector:
+    def __init__(self) -> None:
+        self._choices: dict[int, list[Event]] = {}
+
+    async def send(self, index: int, event: Event) -> None:
+        self._choices.setdefault(index, []).append(event)
+
+    def joined(self) -> list[list[Event]]:
+        """Each choice's events, with every run of text, reasoning or arguments joined into one."""
+        return [
+            [event for _, run in groupby(events, type) for event in _join(list(run))]
+            for _, events in sorted(self._choices.items())
+        ]
 
 
 def _join(run: list[Event]) -> list[Event]:

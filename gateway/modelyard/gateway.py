@@ -1,12 +1,10 @@
 """The running state that the HTTP server and the Python API share."""
 
-import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from modelyard.config import Config
 from modelyard.errors import Aborted, ShuttingDown
+from modelyard.interruption import Interruption
 from modelyard.request import Ticket
 from modelyard.routing.catalog import Catalog
 from modelyard.telemetry import Telemetry
@@ -14,11 +12,28 @@ from modelyard_adapters.errors import ModelyardError
 from modelyard_adapters.tasks import JSON
 
 
+class Running(Interruption):
+    """For the block, a request is listed, and can be aborted."""
+
+    def __init__(self, ticket: Ticket, listing: dict[str, "Running"]) -> None:
+        self.ticket = ticket
+        self._listing = listing
+
+    async def __aenter__(self) -> None:
+        self.begin()
+        self._listing[self.ticket.id] = self
+
+    async def __aexit__(self, _: object, raised: BaseException | None, __: object) -> None:
+        del self._listing[self.ticket.id]
+        if error := self.end(raised):
+            raise error from None
+
+
 class Gateway:
     def __init__(self, config: Config, telemetry: Telemetry) -> None:
         self.telemetry = telemetry
         self.catalog = Catalog(telemetry)
-        self.running: dict[str, Ticket] = {}
+        self.running: dict[str, Running] = {}
         self.apply(config)
         telemetry.metrics.watch(self.status)
 
@@ -27,28 +42,18 @@ class Gateway:
         self.telemetry.metrics.expect(config)
         self.catalog.apply(config)
 
-    @asynccontextmanager
-    async def track(self, ticket: Ticket) -> AsyncIterator[None]:
-        """For the block, the request is listed as running, and can be aborted."""
-        self.running[ticket.id] = ticket
-        try:
-            async with asyncio.timeout(None) as ticket.deadline:
-                yield
-        except TimeoutError as timeout:
-            raise ticket.error or timeout from None
-        finally:
-            ticket.deadline = None
-            del self.running[ticket.id]
+    def track(self, ticket: Ticket) -> Running:
+        return Running(ticket, self.running)
 
     def abort(self, request_id: str) -> bool:
-        if ticket := self.running.get(request_id):
-            ticket.abort(Aborted("The request was aborted."))
-        return ticket is not None
+        if running := self.running.get(request_id):
+            running.throw(Aborted("The request was aborted."))
+        return running is not None
 
     async def close(self) -> None:
         """Cut what is still running, and unload every model."""
-        for ticket in self.running.values():
-            ticket.abort(ShuttingDown())
+        for running in self.running.values():
+            running.throw(ShuttingDown())
         await self.catalog.close()
 
     def explain(self, error: Exception, ticket: Ticket) -> ModelyardError:
@@ -60,7 +65,7 @@ class Gateway:
         return error
 
     def status(self) -> JSON:
-        in_flight = Counter(ticket.model for ticket in self.running.values())
+        in_flight = Counter(running.ticket.model for running in self.running.values())
         models = self.catalog.models.values()
         return {
             "models": [model.status() | {"in_flight": in_flight[model.name]} for model in models],

@@ -6,12 +6,11 @@ route -> render -> failover(pool -> prompt adapter) -> parse -> stop
 
 import asyncio
 from collections.abc import Awaitable, Collection, Sequence
-from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
 from modelyard import reply
-from modelyard.choices import Choice, Indexed, interleave
+from modelyard.choices import Choice, Send, interleave
 from modelyard.gateway import Gateway
 from modelyard.prompt import images
 from modelyard.prompt.size import refuse_enormous
@@ -22,14 +21,13 @@ from modelyard.routing.lease import Lease
 from modelyard.routing.model import Model
 from modelyard_adapters.contract import Embeddings, Prompt
 from modelyard_adapters.errors import ModelyardError, Unsupported
-from modelyard_adapters.events import Finish, Usage
+from modelyard_adapters.events import Event, Usage
 from modelyard_adapters.tasks import Chat, Completion, Sampling, Task
 
 SEED_STRIDE = 0x9E3779B1  # so that the second choice of seed 1 is not the first of seed 2
 
 
-async def generate(gateway: Gateway, request: Request, ticket: Ticket) -> Indexed:
-    """The events of every choice, each with the index of its choice."""
+async def generate(gateway: Gateway, request: Request, ticket: Ticket, send: Send) -> None:
     models = gateway.catalog.route(request.model, ticket.allowed)
     ticket.model = models[0].name
     inputs = [await _fetch_images(gateway, input) for input in request.inputs]
@@ -37,13 +35,9 @@ async def generate(gateway: Gateway, request: Request, ticket: Ticket) -> Indexe
         model = gateway.catalog.models.get(routed.name, routed)  # a reload may have replaced it
         ticket.begin(model.name, request.n)
         try:
-            async with model.use(ticket):
-                choices = await _prepare(model, request, inputs, ticket)
-                async with aclosing(interleave(choices, model.pool.slots)) as events:
-                    async for event in events:
-                        if ticket.first_token is None:
-                            ticket.first_token = ticket.elapsed
-                        yield event
+            with await model.use(ticket):
+                choices = await _prepare(model, request, inputs, ticket, send)
+                await interleave(choices, model.pool.slots)
             return
         except ModelyardError as error:
             if not error.retryable or ticket.first_token is not None or routed is models[-1]:
@@ -56,7 +50,7 @@ async def tokenize(gateway: Gateway, request: Request, ticket: Ticket) -> list[i
     model = gateway.catalog.find(request.model, ticket.allowed)
     ticket.model = model.name
     input = await _fetch_images(gateway, request.inputs[0])
-    async with model.use(ticket):
+    with await model.use(ticket):
         prompt = await _render(model, _with_defaults(model, input), ticket)
         return await _token_ids(model, prompt, ticket)
 
@@ -67,7 +61,7 @@ async def embed(
     """There is no fallback, since another model's vectors would not be comparable."""
     model = gateway.catalog.find(name, ticket.allowed)
     ticket.model = model.name
-    async with model.use(ticket):
+    with await model.use(ticket):
         for input in inputs:
             refuse_enormous((input,) if isinstance(input, str) else input, model.info)
         with Lease(model, ticket) as lease:
@@ -77,7 +71,7 @@ async def embed(
 
 
 async def _prepare(
-    model: Model, request: Request, inputs: Sequence[Chat | Completion], ticket: Ticket
+    model: Model, request: Request, inputs: Sequence[Chat | Completion], ticket: Ticket, send: Send
 ) -> list[Choice]:
     """Do all that can refuse the request before it queues."""
     if model.info and model.info.kind == "embedding":
@@ -100,8 +94,9 @@ async def _prepare(
         for number in range(request.n):
             ticket.usages.append(usage := Usage())
             lease = Lease(model, ticket, conversation)
+            say = partial(_say, ticket, send, len(choices))
             choices.append(
-                partial(_answer, lease, _reseeded(task, number), promised, prompt, usage)
+                partial(_answer, lease, _reseeded(task, number), promised, prompt, usage, say)
             )
     return choices
 
@@ -112,19 +107,24 @@ async def _answer(
     promised: reply.Guarantees,
     prompt: Prompt | None,
     usage: Usage,
-    index: int,
-) -> Indexed:
+    say: reply.Say,
+) -> None:
     model = lease.model
-    if prompt and model.dialect:
-        events = reply.write(task, promised, prompt, model.dialect, Generation(lease, usage))
-    else:
-        events = reply.verify(promised, lease.relay(task, usage))
     with lease:
-        async with aclosing(events):
-            async for event in events:
-                if isinstance(event, Finish) and event.faults:
-                    model.count_call_faults(event.faults)
-                yield index, event
+        if prompt and model.dialect:
+            generation = Generation(lease, usage)
+            finish = await reply.write(task, promised, prompt, model.dialect, generation, say)
+        else:
+            finish = await reply.verify(promised, lease.relay(task, usage), say)
+    if finish.faults:
+        model.count_call_faults(finish.faults)
+    await say(finish)
+
+
+def _say(ticket: Ticket, send: Send, index: int, event: Event) -> Awaitable[None]:
+    if ticket.first_token is None:
+        ticket.first_token = ticket.elapsed
+    return send(index, event)
 
 
 async def _render(model: Model, input: Chat | Completion, ticket: Ticket) -> Prompt | None:

@@ -1,6 +1,5 @@
 """A request in no protocol's words, and the ticket that records what becomes of it."""
 
-import asyncio
 import os
 import time
 from collections.abc import Collection
@@ -48,8 +47,6 @@ class Ticket:
     first_token: float | None = None
     """Seconds from the start to the first event."""
     error: ModelyardError | None = None
-    deadline: asyncio.Timeout | None = None
-    """Set while the request runs. Bringing it forward aborts the request."""
 
     @property
     def elapsed(self) -> float:
@@ -86,8 +83,3 @@ class Ticket:
 
     def outcome(self, finished: bool) -> str:
         return self.error.code if self.error else "ok" if finished else "cancelled"
-
-    def abort(self, error: ModelyardError) -> None:
-        if self.deadline and self.deadline.when() is None:
-            self.error = error
-            self.deadline.reschedule(0)

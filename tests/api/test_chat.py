@@ -221,3 +221,11 @@ async def test_streamed_completions_carry_offsets_on_from_chunk_to_chunk(gateway
     assert "".join(choice["text"] for choice in choices) == "née!"
     assert [at for choice in choices for at in choice["logprobs"]["text_offset"]] == [0, 2, 3]
     assert choices[-1]["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/completions"])
+async def test_a_stop_string_cannot_break_a_schema(gateway, engine, path):
+    engine.reply = ['{"city": "Oslo"}']
+    body = {"messages": HELLO, "prompt": "Once", "response_format": {"type": "json_object"}}
+    [choice] = (await gateway.http.post(path, json=body | {"stop": "s"})).json()["choices"]
+    assert (choice.get("text") or choice["message"]["content"]) == engine.reply[0]

@@ -138,7 +138,9 @@ async def test_an_admin_lists_a_running_request_and_aborts_it(engines):
         engines[0].fail("hang", after=2)
         request = asyncio.create_task(gateway.chat(stream=True))
         await until(
-            lambda: any(t.usage.completion_tokens == 2 for t in gateway.state.running.values())
+            lambda: any(
+                r.ticket.usage.completion_tokens == 2 for r in gateway.state.running.values()
+            )
         )
         [listed] = (await gateway.http.get("/admin/requests")).json()["requests"]
         assert (listed["model"], listed["completion_tokens"]) == ("chat", 2)

@@ -49,6 +49,9 @@ class Reply:
     afters: list = field(default_factory=list)
     jobs: list = field(default_factory=list)
 
+    async def say(self, event):
+        self.events.append(event)
+
     @property
     def finish(self):
         return self.events[-1]
@@ -92,7 +95,8 @@ async def write(asked, *scripts, dialect=None, prompt="assistant\n", stop=(), **
     task = Task(asked, Sampling(**sampling), stop)
     prompt = prompt if isinstance(prompt, Prompt) else Prompt((prompt,))
     promised = await reply.check(task, Schemas())
-    events = reply.write(task, promised, prompt, dialect or dialect_of("hermes"), generation)
-    written = Reply([event async for event in events], generation.afters, generation.jobs)
+    written = Reply([], generation.afters, generation.jobs)
+    dialect = dialect or dialect_of("hermes")
+    await written.say(await reply.write(task, promised, prompt, dialect, generation, written.say))
     assert not generation.scripts, "a phase was expected that never came"
     return written

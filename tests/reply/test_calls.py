@@ -12,7 +12,16 @@ from modelyard_adapters.contract import Prompt
 from modelyard_adapters.errors import ContextExceeded, InvalidRequest
 from modelyard_adapters.events import CallArguments, CallStart
 from modelyard_adapters.tasks import Task, Tool
-from tests.reply.scripted import CITY, PING, WEATHER, ScriptedGeneration, chat, dialect_of, write
+from tests.reply.scripted import (
+    CITY,
+    PING,
+    WEATHER,
+    Reply,
+    ScriptedGeneration,
+    chat,
+    dialect_of,
+    write,
+)
 
 TOOLS, STRICT = (WEATHER, PING), (replace(WEATHER, strict=True), PING)
 OSLO = '{"city": "Oslo"}'
@@ -201,13 +210,12 @@ async def test_tools_and_a_schema_give_a_call_or_a_valid_answer(scripts, text, c
 
 
 async def test_a_prompt_that_is_too_long_fails_before_any_event():
-    task, generation = Task(chat(tools=TOOLS, tool_choice=PING)), [ContextExceeded(9, 8)]
+    task, reply = Task(chat(tools=TOOLS, tool_choice=PING)), Reply([])
     promised = await replies.check(task, Schemas())
-    events = replies.write(
-        task, promised, Prompt(("a",)), dialect_of("hermes"), ScriptedGeneration(generation)
-    )
+    prompt, generation = Prompt(("a",)), ScriptedGeneration([ContextExceeded(9, 8)])
     with pytest.raises(ContextExceeded):
-        await anext(events)
+        await replies.write(task, promised, prompt, dialect_of("hermes"), generation, reply.say)
+    assert not reply.events
 
 
 async def test_a_context_that_fills_between_phases_is_length():

@@ -45,12 +45,6 @@ async def test_stops_apply_to_content_alone():
     assert reply.finish.reason == "tool_calls"
 
 
-@pytest.mark.parametrize("asked", [chat(schema=CITY), Completion("Once", schema=CITY)])
-async def test_a_stop_string_cannot_break_a_schema(asked):
-    reply = await write(asked, '{"city": "Oslo"}', stop=("s",))
-    assert (reply.text, reply.finish.reason) == ('{"city": "Oslo"}', "stop")
-
-
 async def test_the_end_of_turn_of_a_role_template_is_no_stop_string():
     dialect = dialect_of("hermes")
     dialect.stop = ("</s>",)

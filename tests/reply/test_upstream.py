@@ -24,7 +24,9 @@ async def verified(asked, events, reason="stop"):
             yield event
 
     promised = await check(Task(asked), Schemas())
-    return Reply([event async for event in verify(promised, upstream())])
+    reply = Reply([])
+    await reply.say(await verify(promised, upstream(), reply.say))
+    return reply
 
 
 @pytest.mark.parametrize(

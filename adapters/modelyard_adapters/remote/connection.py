@@ -69,13 +69,14 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
-            return self.close()  # nobody asked for it
+            self.close()  # nobody asked for it
+            return
         self._unread += len(data)
         self._framing += len(data)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
-            return self._end(nonsense(error))
+            self._end(nonsense(error))
         if self._framing > MAX_HEAD_BYTES:
             self._end(nonsense(f"headers of over {MAX_HEAD_BYTES} bytes"))
         elif self._unread > READ_AHEAD_BYTES and self._pieces:

@@ -1,8 +1,8 @@
 """The engine for programs that use asyncio."""
 
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
@@ -12,12 +12,12 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from modelyard import pipeline
-from modelyard.choices import collect
+from modelyard.choices import Collector
 from modelyard.config import read_config
 from modelyard.gateway import Gateway
 from modelyard.library import replies
 from modelyard.library.arguments import ChatArguments, CompletionArguments
-from modelyard.library.stream import AsyncStream
+from modelyard.library.stream import AsyncStream, Put
 from modelyard.protocols.base import Exchange
 from modelyard.protocols.body import parse_json
 from modelyard.protocols.chat import ChatExchange
@@ -26,6 +26,7 @@ from modelyard.request import Ticket
 from modelyard.telemetry import Telemetry
 from modelyard.telemetry.logs import library_log
 from modelyard_adapters.errors import InvalidRequest
+from modelyard_adapters.events import Event
 from modelyard_adapters.tasks import JSON
 
 
@@ -69,31 +70,31 @@ class AsyncEngine:
         except TypeError as error:
             raise InvalidRequest(f"An argument can't be written as JSON: {error}") from None
         exchange = protocol(parse_json(body), ticket)
-        stream = await AsyncStream(self._run(exchange, ticket, reply)).begin()
+        stream = await AsyncStream(partial(self._run, exchange, ticket, reply)).begin()
         if exchange.stream:
             return stream
         [whole] = [chunk async for chunk in stream]
         return whole
 
     async def _run(
-        self, exchange: Exchange, ticket: Ticket, reply: type[BaseModel]
-    ) -> AsyncGenerator[BaseModel, None]:
+        self, exchange: Exchange, ticket: Ticket, reply: type[BaseModel], put: Put[BaseModel]
+    ) -> None:
         if (gateway := self._gateway) is None:
             raise RuntimeError("An engine works only inside its `with` block.")
         if ticket.id in gateway.running:
             raise InvalidRequest("A request with this id is running.", param="request_id")
-        events, finished = pipeline.generate(gateway, exchange.request, ticket), False
+
+        async def stream(index: int, event: Event) -> None:
+            for chunk in exchange.encode(index, event):
+                put(reply.model_validate(chunk))
+
+        events, finished = Collector(), False
         try:
-            async with gateway.track(ticket), aclosing(events):
-                if exchange.stream:
-                    async for index, event in events:
-                        for chunk in exchange.encode(index, event):
-                            yield reply.model_validate(chunk)
-                last = (
-                    exchange.end() if exchange.stream else [exchange.whole(await collect(events))]
-                )
-            for chunk in last:
-                yield reply.model_validate(chunk)
+            async with gateway.track(ticket):
+                send = stream if exchange.stream else events.send
+                await pipeline.generate(gateway, exchange.request, ticket, send)
+            for chunk in exchange.end() if exchange.stream else [exchange.whole(events.joined())]:
+                put(reply.model_validate(chunk))
             finished = True
         except Exception as error:
             raise gateway.explain(error, ticket) from error.__cause__

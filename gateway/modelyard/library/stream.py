@@ -1,21 +1,22 @@
 """A reply's chunks. Closing a stream cancels its request, and so does dropping it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
+Put = Callable[[T], None]
+Writer = Callable[[Put[T]], Awaitable[None]]
 Run = Callable[[Awaitable[Any]], Any]
 
 
 class AsyncStream(Generic[T]):
     """The request has a task of its own, so that aborting it never cancels the caller's."""
 
-    def __init__(self, chunks: AsyncGenerator[T, None]) -> None:
+    def __init__(self, write: Writer[T]) -> None:
         self._arrived: asyncio.Queue[T | Exception] = asyncio.Queue()
         self._first: list[T] = []
-        self._task = asyncio.create_task(_pump(chunks, self._arrived))
+        self._task = asyncio.create_task(_pump(write, self._arrived))
 
     async def begin(self) -> Self:
         """Wait for the first chunk, so that an early failure is raised by `create`."""
@@ -78,12 +79,10 @@ class Stream(Generic[T]):
         self.close()
 
 
-async def _pump(chunks: AsyncGenerator[T, None], arrived: asyncio.Queue[T | Exception]) -> None:
+async def _pump(write: Writer[T], arrived: asyncio.Queue[T | Exception]) -> None:
     """Not a method, since the task must not keep an abandoned stream alive."""
     try:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                arrived.put_nowait(chunk)
+        await write(arrived.put_nowait)
     except Exception as error:
         arrived.put_nowait(error)
     finally:

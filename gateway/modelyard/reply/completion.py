@@ -1,23 +1,27 @@
 """Continue a raw prompt, where no text is markup."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from modelyard.output.parser import Unparsed
-from modelyard.reply.draft import Draft
+from modelyard.reply.draft import Draft, Say
 from modelyard.reply.guarantees import Guarantees
 from modelyard.routing.generation import Generation
 from modelyard_adapters.contract import Job, Prompt
-from modelyard_adapters.events import Event, Text
+from modelyard_adapters.events import Finish, Text
 from modelyard_adapters.tasks import Completion, Task
 
 
 async def complete(
-    task: Task, asked: Completion, promised: Guarantees, prompt: Prompt, generation: Generation
-) -> AsyncGenerator[Event, None]:
+    task: Task,
+    asked: Completion,
+    promised: Guarantees,
+    prompt: Prompt,
+    generation: Generation,
+    say: Say,
+) -> Finish:
     scored = asked.echo and task.sampling.logprobs is not None
     job = Job(prompt, task.sampling, suffix=asked.suffix, score_prompt=scored)
-    draft = Draft(generation, job, () if promised.answer else task.stop)
+    draft = Draft(generation, job, say, task.stop)
     echo = None
     if asked.echo:
         ids = asked.prompt
@@ -27,12 +31,11 @@ async def complete(
         # The echo waits for the engine, so that an early failure keeps its status.
         span = await anext(spans, None)
         if echo is not None:
-            yield Text(echo, draft.start.prompt_logprobs if draft.start else ())
+            await say(Text(echo, draft.start.prompt_logprobs if draft.start else ()))
         while span:
             if text := draft.content.write(span.text, span.end):
-                yield text
+                await say(text)
             span = None if draft.content.stops.found else await anext(spans, None)
     if not draft.cut:
         await promised.check_answer(draft.written)
-    for event in draft.finish():
-        yield event
+    return await draft.finish()

@@ -1,6 +1,6 @@
 """A reply's raw text. The model writes it in phases, between which we may edit its end."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -13,14 +13,22 @@ from modelyard_adapters.errors import ContextExceeded
 from modelyard_adapters.events import Event, Finish
 from modelyard_adapters.tasks import JSON
 
+Say = Callable[[Event], Awaitable[None]]
+
 
 class Draft:
     def __init__(
-        self, generation: Generation, job: Job, stops: tuple[str, ...], ends: tuple[str, ...] = ()
+        self,
+        generation: Generation,
+        job: Job,
+        say: Say,
+        stops: tuple[str, ...],
+        ends: tuple[str, ...] = (),
     ) -> None:
         """`stops` are the client's, and apply to content. `ends` end the turn wherever they are."""
         self.text = ""
         """What the next phase goes on from. A phase's own text joins it through `keep`."""
+        self.say = say
         self.content = Content(stops)
         self.start: Start | None = None
         self._end = End("stop")
@@ -33,6 +41,11 @@ class Draft:
     def cut(self) -> bool:
         """Whether the latest phase has run into a limit."""
         return self._end.reason == "length"
+
+    @property
+    def over(self) -> bool:
+        """Whether no other phase may follow."""
+        return self.cut or self.content.stops.found is not None
 
     @property
     def max_tokens(self) -> int | None:
@@ -86,15 +99,13 @@ class Draft:
         for span in reader.feed(ends.feed("", final=True)) + reader.close(self.cut):
             yield span
 
-    def finish(self, called: bool = False, faults: int = 0) -> list[Event]:
-        """The last events."""
-        last = self.content.flush()
-        stop = self.content.stops.found
-        cut = self.cut and stop is None
-        unspoken = self.content.unspoken() if cut else None
-        finish = Finish(
-            "tool_calls" if called else "stop", self._generation.usage, stop, faults=faults
-        )
-        if cut:
-            finish.reason, finish.truncated = "length", self._end.truncated
-        return [*filter(None, (last, unspoken)), finish]
+    async def finish(self, called: bool = False, faults: int = 0) -> Finish:
+        """Say the text that was held back."""
+        if last := self.content.flush():
+            await self.say(last)
+        usage, stop = self._generation.usage, self.content.stops.found
+        if stop is not None or not self.cut:
+            return Finish("tool_calls" if called else "stop", usage, stop, faults=faults)
+        if unspoken := self.content.unspoken():
+            await self.say(unspoken)
+        return Finish("length", usage, truncated=self._end.truncated, faults=faults)

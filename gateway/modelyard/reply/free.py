@@ -1,6 +1,6 @@
 """A phase in which the model writes as it likes, for as long as that keeps the guarantees."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing
 
 from modelyard.output.bodies.json_text import Json
@@ -43,20 +43,20 @@ class FreePhase:
         self._name_end: int | None = None
         self._over = False
 
-    async def events(self) -> AsyncGenerator[Event, None]:
-        content = self._draft.content
+    async def run(self) -> None:
+        content, say = self._draft.content, self._draft.say
         shows_text = not self._promised.rules_out_prose
         async with aclosing(self._draft.run(self.parser)) as spans:
             async for span in spans:
                 is_content = shows_text and span.kind == "text"
                 if text := content.write(span.text, span.end) if is_content else content.flush():
                     self.spoke = True
-                    yield text
+                    await say(text)
                 if content.stops.found:
                     return
                 if not is_content:
                     for event in await self._take(span):
-                        yield event
+                        await say(event)
                     if self._over:
                         break
         self._keep_what_stands()

@@ -5,19 +5,22 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from modelyard.reply.calls import CallLog
+from modelyard.reply.draft import Say
 from modelyard.reply.guarantees import Guarantees, InvalidOutput
+from modelyard_adapters.errors import EngineDown
 from modelyard_adapters.events import CallArguments, CallStart, Event, Finish, Text
 
 
-async def verify(
-    promised: Guarantees, events: AsyncGenerator[Event, None]
-) -> AsyncGenerator[Event, None]:
-    """The same events, less any calls beyond the limit. A broken guarantee is an error."""
+async def verify(promised: Guarantees, events: AsyncGenerator[Event, None], say: Say) -> Finish:
+    """Say the same events, less any calls beyond the limit. A broken guarantee is an error."""
+    verifier = _Verifier(promised)
     async with aclosing(events):
-        verifier = _Verifier(promised)
         async for event in events:
             for verified in await verifier.take(event):
-                yield verified
+                if isinstance(verified, Finish):
+                    return verified
+                await say(verified)
+    raise EngineDown("The engine broke off its reply.")
 
 
 class _Verifier:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import AsyncGenerator, Collection, Sequence
-from contextlib import aclosing
 from dataclasses import replace
+from time import monotonic
 
-from modelyard.routing.lease import Lease, Stream
+from modelyard.routing.lease import Lease
 from modelyard_adapters.contract import (
     End,
     Job,
@@ -32,29 +32,32 @@ class Generation:
 
         A reply may take several such phases. They share one slot, and one `max_tokens`.
         """
-        usage, limit, context = self.usage, job.sampling.max_tokens, self._context_length
+        usage, context = self.usage, self._context_length
         written: list[str] = []
         started = False
-
-        async def resume(adapter: PromptAdapter) -> Stream[Output]:
-            return adapter.generate(await self._remainder(job, after, "".join(written), adapter))
-
-        async with aclosing(self._lease.stream(resume, resumes=True)) as outputs:
-            async for output in outputs:
-                if isinstance(output, Piece):
-                    if not output.tokens and not output.text:
-                        continue
-                    usage.completion_tokens += output.tokens
-                    written.append(output.text)
-                elif isinstance(output, Start):
-                    if started:
-                        continue
-                    started = True
-                    self._admit(output)
-                yield output
-                if context and isinstance(output, Piece) and self._used() >= context:
-                    yield End("length", truncated=usage.completion_tokens != limit)
-                    return
+        while True:
+            with await self._lease.attempt() as attempt:
+                rest = await self._remainder(job, after, "".join(written), attempt.adapter)
+                async with attempt.adapter.generate(rest) as outputs:
+                    async for output in outputs:
+                        attempt.waiting_since = None
+                        if isinstance(output, Piece) and (output.tokens or output.text):
+                            usage.completion_tokens += output.tokens
+                            written.append(output.text)
+                            yield output
+                            if context and usage.prompt_tokens + usage.completion_tokens >= context:
+                                yield End(
+                                    "length", usage.completion_tokens != job.sampling.max_tokens
+                                )
+                                return
+                        elif isinstance(output, End):
+                            yield output
+                        elif isinstance(output, Start) and not started:
+                            started = True
+                            self._admit(output)
+                            yield output
+                        attempt.waiting_since = monotonic()
+                return
 
     async def detokenize(self, ids: Sequence[int]) -> str:
         return await self._lease.consult(lambda adapter: adapter.detokenize(ids))
@@ -66,9 +69,6 @@ class Generation:
             raise ContextExceeded(start.prompt_tokens + 1, self._context_length)
         self.usage.prompt_tokens = start.prompt_tokens
         self.usage.cached_tokens = start.cached_tokens
-
-    def _used(self) -> int:
-        return self.usage.prompt_tokens + self.usage.completion_tokens
 
     async def _remainder(self, job: Job, after: str, written: str, adapter: PromptAdapter) -> Job:
         """What is left of the job, given the tokens spent and the text already written."""

@@ -1,10 +1,9 @@
 """A configured model: loaded when it is needed, and unloaded only when no request is using it."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from time import monotonic
+from typing import Self
 
 from modelyard.config import ModelConfig
 from modelyard.errors import QueueFull, QueueTimeout, ShuttingDown
@@ -49,9 +48,8 @@ class Model:
         self._unloading: asyncio.Task[None] | None = None
         self._closed = False
 
-    @asynccontextmanager
-    async def use(self, ticket: Ticket) -> AsyncIterator[None]:
-        """Load the model if need be, and keep it loaded for the block."""
+    async def use(self, ticket: Ticket) -> Self:
+        """Load the model if need be. It stays loaded for the `with` block that has to follow."""
         if self._loading and self._loading.done() and not self._unloading:
             self.users += 1
         else:
@@ -60,12 +58,16 @@ class Model:
                 await self._wait_for_load()
             finally:
                 ticket.queued += monotonic() - began
-        try:
-            if self.info is None:
-                raise self.pool.outage()
-            yield
-        finally:
+        if self.info is None:
             self._leave()
+            raise self.pool.outage()
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._leave()
 
     @property
     def state(self) -> str:

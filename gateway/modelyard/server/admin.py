@@ -40,9 +40,10 @@ class Admin:
     async def _load(self, visit: Visit) -> web.StreamResponse:
         model = self._local_model(visit)
         visit.ticket.model = model.name
-        async with self._gateway.track(visit.ticket), model.use(visit.ticket):
-            await model.pool.any_ready()
-            return json_response(model.status())
+        async with self._gateway.track(visit.ticket):
+            with await model.use(visit.ticket):
+                await model.pool.any_ready()
+                return json_response(model.status())
 
     async def _unload(self, visit: Visit) -> web.StreamResponse:
         model = self._local_model(visit)
@@ -50,6 +51,7 @@ class Admin:
         return json_response(model.status())
 
     async def _requests(self, _: Visit) -> web.StreamResponse:
+        tickets = (running.ticket for running in self._gateway.running.values())
         requests = [
             {
                 "id": ticket.id,
@@ -60,7 +62,7 @@ class Admin:
                 "prompt_tokens": ticket.usage.prompt_tokens,
                 "completion_tokens": ticket.usage.completion_tokens,
             }
-            for ticket in self._gateway.running.values()
+            for ticket in tickets
         ]
         return json_response({"requests": requests})
 

@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 
 from aiohttp import web
 
 from modelyard import pipeline
-from modelyard.choices import collect
+from modelyard.choices import Collector
+from modelyard.config import Limits
 from modelyard.errors import ShuttingDown
-from modelyard.gateway import Gateway
+from modelyard.gateway import Gateway, Running
 from modelyard.protocols import PROTOCOLS
 from modelyard.protocols.base import Exchange, decode
 from modelyard.protocols.embeddings import EmbeddingsBody
@@ -52,14 +53,17 @@ class Api:
         ticket = visit.ticket
         ticket.session = visit.http.headers.get("X-Session-Id")
         exchange = protocol(await visit.json(), ticket)
-        events = pipeline.generate(self._gateway, exchange.request, ticket)
+        generate = partial(pipeline.generate, self._gateway, exchange.request, ticket)
         if not exchange.stream:
-            async with self._admit(visit), aclosing(events):
-                return json_response(exchange.whole(await collect(events)))
+            events = Collector()
+            async with self._admit(visit):
+                await generate(events.send)
+            return json_response(exchange.whole(events.joined()))
         stream = EventStream(visit, exchange)
         try:
-            async with self._admit(visit), aclosing(events):
-                await stream.relay(events)
+            async with self._admit(visit):
+                with stream:
+                    await generate(stream.send)
         except ConnectionError:
             raise
         except Exception as failure:
@@ -106,13 +110,15 @@ class Api:
         status = "draining" if self.draining else self._gateway.catalog.readiness()
         return json_response({"status": status}, 200 if status == "ready" else 503)
 
-    @asynccontextmanager
-    async def _admit(self, visit: Visit) -> AsyncIterator[None]:
+    def _admit(self, visit: Visit) -> AbstractAsyncContextManager[None]:
         if self.draining:
             raise ShuttingDown
-        limits, ticket = visit.limits, visit.ticket
-        limited = self._limiter.admit(limits, ticket, visit.headers) if limits else nullcontext()
-        async with limited, self._gateway.track(ticket):
+        running = self._gateway.track(visit.ticket)
+        return self._limited(visit, visit.limits, running) if visit.limits else running
+
+    @asynccontextmanager
+    async def _limited(self, visit: Visit, limits: Limits, running: Running) -> AsyncIterator[None]:
+        async with self._limiter.admit(limits, visit.ticket, visit.headers), running:
             yield
 
     def _card(self, name: str, model: Model) -> JSON:

@@ -1,7 +1,7 @@
 """A streamed reply, as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
 
@@ -46,21 +46,22 @@ class EventStream:
         self._flowing = False
         """Whether the headers are out, and the client is keeping up."""
 
-    async def relay(self, events: AsyncIterator[tuple[int, Event]]) -> None:
-        """Events that are ready together leave in one write, as soon as the next is not ready."""
+    def __enter__(self) -> None:
+        """Keep-alives go out during the block."""
         self._keeper = self._loop.call_later(self._interval, self._start_keeper)
-        try:
-            async for index, event in events:
-                if not (data := self._exchange.write(index, event)):
-                    continue
-                if not self._flowing:
-                    await self._write(data)
-                    continue
-                if not self._unsent:
-                    self._loop.call_soon(self._flush)
-                self._unsent.append(data)
-        finally:
-            self._keeper.cancel()
+
+    def __exit__(self, *_: object) -> None:
+        self._keeper.cancel()
+
+    async def send(self, index: int, event: Event) -> None:
+        """Events that are ready together leave in one write, as soon as the next is not ready."""
+        data = self._exchange.write(index, event)
+        if self._flowing:
+            if not self._unsent:
+                self._loop.call_soon(self._flush)
+            self._unsent.append(data)
+        elif data:
+            await self._write(data)
 
     async def end(self) -> web.StreamResponse:
         return await self._close(self._frame(self._exchange.end()) + self._exchange.trailer)
