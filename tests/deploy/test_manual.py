@@ -21,7 +21,8 @@ async def gateway():
 async def test_every_metric_is_listed_with_its_type_and_labels(gateway):
     metrics = gateway.state.telemetry.metrics
     await gateway.chat()
-    declared = {m._name: m._labelnames for m in vars(metrics).values() if hasattr(m, "labels")}
+    declared = {series.name: series.labels for series in metrics.series}
+    metrics.redis_up.labels("limits").set(1)
     actual = {}
     for family in metrics.registry.collect():
         if family.name.startswith("modelyard_"):

@@ -112,10 +112,10 @@ class Model:
         self._closed = True
 
     def count_failover(self, kind: str) -> None:
-        self._telemetry.metrics.failovers.labels(self.name, kind).inc()
+        self._telemetry.metrics.failovers[self.name, kind] += 1
 
     def count_call_faults(self, faults: int) -> None:
-        self._telemetry.metrics.call_faults.labels(self.name).inc(faults)
+        self._telemetry.metrics.call_faults[(self.name,)] += faults
 
     def status(self) -> JSON:
         return {
@@ -233,7 +233,7 @@ class Model:
         await self._stop()
         self._unloading = None
         if self.config.settings.local and self.info:
-            self._telemetry.metrics.unloads.labels(self.name, reason).inc()
+            self._telemetry.metrics.unloads[self.name, reason] += 1
             self._telemetry.log.info("model unloaded", model=self.name, reason=reason)
 
     async def _stop(self) -> None:

@@ -81,10 +81,10 @@ class Replica:
                 await adopt(info)
                 self.slots = info.slots
         except Exception as error:
-            self._metrics.loads.labels(self.model, "failed").inc()
+            self._metrics.loads[self.model, "failed"] += 1
             self._fail(as_failure(error), "down")
             return False
-        self._metrics.loads.labels(self.model, "ok").inc()
+        self._metrics.loads[self.model, "ok"] += 1
         self._log.info("replica ready", slots=self.slots)
         self.failure = None
         self._ejected.clear()

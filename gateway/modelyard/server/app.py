@@ -50,11 +50,11 @@ class App:
                     raise ConfigError(f"server.{name} can't change without a restart")
             self._access = Access(config)
         except ConfigError as error:
-            telemetry.metrics.reloads.labels("failed").inc()
+            telemetry.metrics.reloads[("failed",)] += 1
             telemetry.log.error("config not reloaded", reason=error.message)
             raise
         self.gateway.apply(config)
-        telemetry.metrics.reloads.labels("ok").inc()
+        telemetry.metrics.reloads[("ok",)] += 1
         telemetry.log.info("config reloaded")
 
     async def _serve(self, route: Route, http: web.Request) -> web.StreamResponse:

@@ -87,7 +87,7 @@ class Limiter:
                 spent.append((reading.reset, name, limit))
         if spent:
             reset, name, limit = max(spent)
-            self._telemetry.metrics.refusals.labels(key, name).inc()
+            self._telemetry.metrics.refusals[key, name] += 1
             raise RateLimited(
                 f"This key has reached its limit, {name}: {limit}.", retry_after=reset
             )

@@ -1,15 +1,16 @@
 """Prometheus metrics. Label values come from the config and the code, never from a client."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, product
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from modelyard.config import Config, Limits
 from modelyard.request import Ticket
+from modelyard.telemetry.series import Counter, Histogram
 from modelyard_adapters.errors import ModelyardError
 from modelyard_adapters.tasks import JSON
 
@@ -19,23 +20,28 @@ MOST_EXPECTED_USERS = 100
 """Pairs of a model and a key. A large config has thousands, mostly unused, to slow each scrape."""
 
 
-class Metrics:
+class Metrics(Collector):
     def __init__(self) -> None:
-        self.registry = _Registry()
+        self.requests = Counter("requests", "Requests that have ended.", "model", "outcome")
+        self.tokens = Counter("tokens", "Tokens in, cached and out.", "model", "key", "kind")
+        self.first_token = Histogram(
+            "time_to_first_token", "From arrival to the first output.", WAITS
+        )
+        self.per_token = Histogram(
+            "time_per_token", "A reply's mean, after the first.", TOKEN_TIMES
+        )
+        self.duration = Histogram("request_duration", "From arrival to the end.", WAITS)
+        self.queue_wait = Histogram("queue_wait", "Time spent waiting for a load or a slot.", WAITS)
+        self.failovers = Counter("failovers", "Moves to another replica or model.", "model", "kind")
+        self.loads = Counter("loads", "Attempts to load or readmit a replica.", "model", "outcome")
+        self.unloads = Counter("unloads", "Models unloaded.", "model", "reason")
+        self.refusals = Counter("refusals", "Requests refused by a key's limits.", "key", "limit")
+        self.call_faults = Counter("tool_call_faults", "Tool calls written badly.", "model")
+        self.reloads = Counter("config_reloads", "Attempts to reload the config.", "outcome")
+        self.series = list(vars(self).values())
+        self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        count, time = self._counter, self._histogram
-        self.requests = count("requests", "Requests that have ended.", "model", "outcome")
-        self.tokens = count("tokens", "Tokens in, cached and out.", "model", "key", "kind")
-        self.first_token = time("time_to_first_token", "From arrival to the first output.", WAITS)
-        self.per_token = time("time_per_token", "A reply's mean, after the first.", TOKEN_TIMES)
-        self.duration = time("request_duration", "From arrival to the end.", WAITS)
-        self.queue_wait = time("queue_wait", "Time spent waiting for a load or a slot.", WAITS)
-        self.failovers = count("failovers", "Moves to another replica or model.", "model", "kind")
-        self.loads = count("loads", "Attempts to load or readmit a replica.", "model", "outcome")
-        self.unloads = count("unloads", "Models unloaded.", "model", "reason")
-        self.refusals = count("refusals", "Requests refused by a key's limits.", "key", "limit")
-        self.call_faults = count("tool_call_faults", "Tool calls written badly.", "model")
-        self.reloads = count("config_reloads", "Attempts to reload the config.", "outcome")
+        self.registry.register(self)
         self.redis_up = Gauge(
             "modelyard_redis_up", "0 while limits are local.", ["use"], registry=self.registry
         )
@@ -43,52 +49,43 @@ class Metrics:
     def expect(self, config: Config) -> None:
         """Start every series at zero: Prometheus's rate() can't see a series' first value."""
         models = list(config.models)
-        _start(self.requests, ["", *models], ["ok", "cancelled", *_codes(ModelyardError)])
+        self.requests.expect(["", *models], ["ok", "cancelled", *_codes(ModelyardError)])
         for timer in (self.first_token, self.per_token, self.duration, self.queue_wait):
-            _start(timer, models)
-        _start(self.failovers, models, ["replica", "stream", "fallback"])
-        _start(self.loads, models, ["ok", "failed"])
-        _start(self.unloads, models, ["idle", "memory", "admin", "removed"])
-        _start(self.call_faults, models)
-        _start(self.reloads, ["ok", "failed"])
-        _start(self.refusals, [key.name for key in config.keys if key.limits], Limits.model_fields)
+            timer.expect(models)
+        self.failovers.expect(models, ["replica", "stream", "fallback"])
+        self.loads.expect(models, ["ok", "failed"])
+        self.unloads.expect(models, ["idle", "memory", "admin", "removed"])
+        self.call_faults.expect(models)
+        self.reloads.expect(["ok", "failed"])
+        self.refusals.expect([key.name for key in config.keys if key.limits], Limits.model_fields)
         for model, key in islice(_users(config), MOST_EXPECTED_USERS):
-            _start(self.tokens, [model], [key], ["in", "cached", "out"])
+            self.tokens.expect([model], [key], ["in", "cached", "out"])
 
     def record(self, ticket: Ticket, outcome: str) -> None:
         """Once for each request, at its end."""
         model, usage, elapsed = ticket.model, ticket.usage, ticket.elapsed
-        self.requests.labels(model, outcome).inc()
+        self.requests[model, outcome] += 1
         if not model:
             return
-        self.duration.labels(model).observe(elapsed)
-        self.queue_wait.labels(model).observe(ticket.queued)
-        self.tokens.labels(model, ticket.key, "in").inc(usage.prompt_tokens)
-        self.tokens.labels(model, ticket.key, "cached").inc(usage.cached_tokens)
-        self.tokens.labels(model, ticket.key, "out").inc(usage.completion_tokens)
+        self.duration.observe(model, elapsed)
+        self.queue_wait.observe(model, ticket.queued)
+        self.tokens[model, ticket.key, "in"] += usage.prompt_tokens
+        self.tokens[model, ticket.key, "cached"] += usage.cached_tokens
+        self.tokens[model, ticket.key, "out"] += usage.completion_tokens
         if ticket.first_token is not None:
-            self.first_token.labels(model).observe(ticket.first_token)
-            if (steps := usage.completion_tokens / max(len(ticket.usages), 1) - 1) >= 1:
-                self.per_token.labels(model).observe((elapsed - ticket.first_token) / steps)
+            self.first_token.observe(model, ticket.first_token)
+            if (steps := usage.completion_tokens / (len(ticket.usages) or 1) - 1) >= 1:
+                self.per_token.observe(model, (elapsed - ticket.first_token) / steps)
 
     def watch(self, status: Callable[[], JSON]) -> None:
         """Gauges are read from the gateway's status at each scrape, so requests pay nothing."""
         self.registry.register(_Gauges(status))
 
+    def collect(self) -> Iterator[Metric]:
+        return (series.family() for series in self.series)
+
     def render(self) -> bytes:
         return generate_latest(self.registry)
-
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"modelyard_{name}", meaning, labels, registry=self.registry)
-
-    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-        name = f"modelyard_{name}_seconds"
-        return Histogram(name, meaning, ["model"], buckets=buckets, registry=self.registry)
-
-
-def _start(metric: Counter | Histogram, *choices: Iterable[str]) -> None:
-    for labels in product(*choices):
-        metric.labels(*labels)
 
 
 def _users(config: Config) -> Iterator[tuple[str, str]]:
@@ -104,14 +101,6 @@ def _codes(error: type[ModelyardError]) -> Iterator[str]:
     yield error.code
     for kind in error.__subclasses__():
         yield from _codes(kind)
-
-
-class _Registry(CollectorRegistry):
-    def collect(self) -> Iterator[Metric]:
-        """Without each counter's `_created` twin, for which the library's switch is global."""
-        for family in super().collect():
-            family.samples = [s for s in family.samples if not s.name.endswith("_created")]
-            yield family
 
 
 class _Gauges(Collector):
