@@ -77,7 +77,7 @@ async def _prepare(
     if model.info and model.info.kind == "embedding":
         raise Unsupported("model", "this model only makes embeddings")
     defaults = model.config.defaults
-    sampling = Sampling(**defaults.sampling() | request.sampling)
+    sampling = Sampling(**defaults.for_sampling | request.sampling)
     stop = (defaults.stop or ()) if request.stop is None else request.stop
     choices: list[Choice] = []
     for input in inputs:

@@ -9,8 +9,8 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from modelyard_adapters.errors import EngineDown
 from modelyard_adapters.remote.failures import broke_off, nonsense
 
-MAX_HEAD_BYTES = 1 << 20
 READ_AHEAD_BYTES = 256 << 10
+"""Also the limit of a response's headers."""
 
 
 class Connection(asyncio.Protocol):
@@ -37,8 +37,6 @@ class Connection(asyncio.Protocol):
         self._pieces: deque[bytes] = deque()
         self._unread = 0
         """Bytes received since the reader last caught up."""
-        self._framing = 0
-        """Bytes received since the last piece."""
         self._persists = False
         if self._transport.is_closing():
             raise broke_off("the connection was closed at once")
@@ -72,15 +70,14 @@ class Connection(asyncio.Protocol):
             self.close()  # nobody asked for it
             return
         self._unread += len(data)
-        self._framing += len(data)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             self._end(nonsense(error))
-        if self._framing > MAX_HEAD_BYTES:
-            self._end(nonsense(f"headers of over {MAX_HEAD_BYTES} bytes"))
-        elif self._unread > READ_AHEAD_BYTES and self._pieces:
+        if self._unread > READ_AHEAD_BYTES:
             self._transport.pause_reading()
+            if self.status < 200:
+                self._end(nonsense(f"headers of over {READ_AHEAD_BYTES} bytes"))
 
     def connection_lost(self, error: Exception | None) -> None:
         self._persists = False
@@ -100,7 +97,6 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, piece: bytes) -> None:
         if piece:
-            self._framing = 0
             self._pieces.append(piece)
             self._wake()
 

@@ -23,6 +23,7 @@ from modelyard.parameters import Parameters
 from modelyard.prompt.roles import Roles
 from modelyard_adapters import registry
 from modelyard_adapters.settings import Section, Settings
+from modelyard_adapters.tasks import JSON
 
 Digest = Annotated[
     str, StringConstraints(strip_whitespace=True, to_lower=True, pattern="^[0-9a-fA-F]{64}$")
@@ -76,7 +77,9 @@ class Key(Section):
 
 
 class Defaults(Section, Parameters):
-    pass
+    @cached_property
+    def for_sampling(self) -> JSON:
+        return self.sampling()
 
 
 class ModelConfig(Section):

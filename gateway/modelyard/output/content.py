@@ -11,6 +11,7 @@ class Stops:
     """Passes text on as far as the earliest stop string, holding what may be the start of one."""
 
     def __init__(self, strings: tuple[str, ...]) -> None:
+        self.strings = strings
         self.found: str | None = None
         self.held = ""
         self._markers = Markers(strings) if strings else None
@@ -50,11 +51,11 @@ class Content:
     def write(self, text: str, end: int, final: bool = False) -> Text | None:
         """What can be shown, now that there is `text`, which ends at `end` in the raw text."""
         self._end = end
+        if not (self._tokens or self.stops.strings):
+            return Text(text) if text else None
         start = end - len(text) - len(self.stops.held)
         if not (shown := self.stops.feed(text, final)):
             return None
-        if not self._tokens:
-            return Text(shown)
         logprobs = []
         while self._tokens and self._tokens[0][0] < start + len(shown):
             _, token_end, logprob = self._tokens.popleft()

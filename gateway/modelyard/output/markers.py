@@ -10,14 +10,14 @@ class Markers:
         self._by_initial: dict[str, list[str]] = {}
         for string in sorted(filter(None, strings), key=len, reverse=True):
             self._by_initial.setdefault(string[0], []).append(string)
-        self._next_initial = re.compile("|".join(map(re.escape, self._by_initial)) or "(?!)").search
+        self.next_initial = re.compile("|".join(map(re.escape, self._by_initial)) or "(?!)").search
 
     def find(self, text: str, start: int, final: bool) -> tuple[int, str]:
         """Where the plain text from `start` ends, and the earliest, longest marker there.
 
         The marker is empty if there is none, or if more text could still change the answer.
         """
-        while initial := self._next_initial(text, start):
+        while initial := self.next_initial(text, start):
             at = initial.start()
             for string in self._by_initial[initial[0]]:
                 if text.startswith(string, at):

@@ -24,11 +24,12 @@ class Parser:
         self._never_closed = False
         self._spans: list[Span] = []
         self._steps = self._read()
-        self._spans = self.feed(begun)
+        if begun:
+            self._spans = self.feed(begun)
 
     def feed(self, text: str) -> list[Span]:
-        self._scanner.feed(text)
-        next(self._steps, None)
+        if self._scanner.feed(text):
+            next(self._steps, None)
         spans, self._spans = self._spans, []
         return spans
 

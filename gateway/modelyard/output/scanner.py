@@ -31,19 +31,27 @@ class Scanner:
         self._base = offset
         self._tape: list[str] | None = None
         self._taped_from = 0
+        self._open: tuple[Markers, Sink] | None = None
+        """Set while `until` waits, with nothing held back."""
 
     @property
     def offset(self) -> int:
         return self._base + self._at
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str) -> bool:
+        """Whether the reader has to go on. Most text holds no marker, and goes straight through."""
+        if self._open and text and not self._open[0].next_initial(text):
+            self._base += len(text)
+            self._open[1](text)
+            return False
         at = self._at
         if self._tape is not None:
             self._tape.append(self._text[self._taped_from : at])
             self._taped_from = 0
         self._text = self._text[at:] + text
         self._base += at
-        self._at = 0
+        self._at, self._open = 0, None
+        return True
 
     def until(self, markers: Markers, sink: Sink) -> Steps[str]:
         """Stream text to `sink`, then read and return the first marker. Empty at the end."""
@@ -56,6 +64,8 @@ class Scanner:
             if marker or self.ended:
                 self._at += len(marker)
                 return marker
+            if end == len(text) and self._tape is None:
+                self._open = markers, sink
             yield
 
     def take(self, markers: Markers) -> Steps[tuple[str, str]]:

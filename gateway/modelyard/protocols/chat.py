@@ -1,7 +1,7 @@
 """OpenAI's chat completions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import orjson
 
@@ -20,13 +20,13 @@ from modelyard_adapters.events import (
 )
 from modelyard_adapters.tasks import JSON
 
+_PROSE = (Text, Reasoning)
+
 
 @dataclass(slots=True)
 class _Progress:
     values: Values | None
     call: int = -1
-    around: dict[type[Event], list[bytes]] = field(default_factory=dict)
-    """For text and for reasoning, the bytes of a chunk before and after its string."""
 
 
 class ChatExchange(OpenAIExchange):
@@ -44,6 +44,8 @@ class ChatExchange(OpenAIExchange):
         options = wire.stream_options
         self._values = bool(options and options.include_values) and chat.schema is not None
         self._choices: dict[int, _Progress] = {}
+        self._around: dict[tuple[int, type[Event]], list[bytes]] = {}
+        """For a choice's text or reasoning, the bytes of a chunk before and after its string."""
 
     def encode(self, index: int, event: Event) -> Iterator[JSON]:
         if (progress := self._choices.get(index)) is None:
@@ -60,14 +62,13 @@ class ChatExchange(OpenAIExchange):
 
     def write(self, index: int, event: Event) -> bytes:
         """Most chunks differ from the one before only in their text."""
-        progress = self._choices.get(index)
-        if not progress or progress.values:
+        if not isinstance(event, _PROSE) or self._logprobs or self._values:
             return super().write(index, event)
-        if (isinstance(event, Text) and not event.logprobs) or isinstance(event, Reasoning):
-            if (kind := type(event)) not in progress.around:
-                progress.around[kind] = super().write(index, kind("")).rsplit(b'""', 1)
-            return orjson.dumps(event.text).join(progress.around[kind])
-        return super().write(index, event)
+        if around := self._around.get((index, type(event))):
+            return orjson.dumps(event.text).join(around)
+        *opening, blank = map(self.frame, self.encode(index, type(event)("")))
+        self._around[index, type(event)] = around = blank.rsplit(b'""', 1)
+        return b"".join(opening) + orjson.dumps(event.text).join(around)
 
     def whole(self, choices: list[list[Event]]) -> JSON:
         truncated = any(isinstance(c[-1], Finish) and c[-1].truncated for c in choices)

@@ -20,7 +20,6 @@ from modelyard.server.route import Route, Visit, json_response
 from modelyard.telemetry import Telemetry
 from modelyard_adapters.errors import ModelyardError
 
-VISIT = web.RequestKey("visit", Visit)
 FIXED_AT_START = {"host", "port", "redis"}
 
 
@@ -36,7 +35,6 @@ class App:
         self.routes = [*self.api.routes(), *Admin(self.gateway, self.reload).routes()]
         self.routes += console_routes()
         self.web = web.Application()
-        self.web.on_response_prepare.append(_add_headers)
         for route in (*self.routes, Route("*", "/{path:(?s:.*)}", self._unknown)):
             self.web.router.add_route(route.method, route.path, partial(self._serve, route))
 
@@ -58,7 +56,7 @@ class App:
         telemetry.log.info("config reloaded")
 
     async def _serve(self, route: Route, http: web.Request) -> web.StreamResponse:
-        visit = http[VISIT] = Visit(http, self.gateway.config.server)
+        visit = Visit(http, self.gateway.config.server)
         status = None
         try:
             try:
@@ -70,6 +68,8 @@ class App:
                 raise  # the client has gone, which aiohttp expects
             except Exception as error:
                 response = _refusal(route, self.gateway.explain(error, visit.ticket))
+            if not response.prepared:
+                visit.label(response)
             status = response.status
             return response
         finally:
@@ -146,14 +146,3 @@ def _refusal(route: Route, error: ModelyardError) -> web.Response:
     if error.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
-
-
-async def _add_headers(http: web.Request, response: web.StreamResponse) -> None:
-    if visit := http.get(VISIT):
-        ticket, headers = visit.ticket, response.headers
-        headers.update(visit.headers)
-        headers["X-Request-Id"] = headers["Request-Id"] = ticket.id  # OpenAI's, and Anthropic's
-        if ticket.model:
-            headers["X-Modelyard-Model"] = quote(ticket.model, safe="/:@+")
-        if ticket.replica is not None:
-            headers["X-Modelyard-Replica"] = str(ticket.replica)

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cache
+from urllib.parse import quote
 
 import orjson
 from aiohttp import web
@@ -27,6 +28,16 @@ class Visit:
     headers: dict[str, str] = field(default_factory=dict)
     """For the response, whichever that turns out to be."""
 
+    def label(self, response: web.StreamResponse) -> None:
+        """Add the headers that any response has."""
+        ticket, headers = self.ticket, response.headers
+        headers.update(self.headers)
+        headers["X-Request-Id"] = headers["Request-Id"] = ticket.id  # OpenAI's, and Anthropic's
+        if ticket.model:
+            headers["X-Modelyard-Model"] = _header_text(ticket.model)
+        if ticket.replica is not None:
+            headers["X-Modelyard-Replica"] = str(ticket.replica)
+
     async def json(self) -> JSON:
         return parse_json(await self._body())
 
@@ -35,7 +46,9 @@ class Visit:
         limit, content = self.server.max_body, self.http.content
         chunks, size, patience = [], 0, self.server.client_timeout
         try:
-            async with nullcontext() if content.is_eof() else asyncio.timeout(patience):
+            if content.is_eof() and content.total_bytes <= limit:
+                return content.read_nowait()  # it came with the headers, as most do
+            async with asyncio.timeout(patience):
                 while max(size, self.http.content_length or 0) <= limit:
                     chunks.append(await content.readany())
                     size += len(chunks[-1])
@@ -61,3 +74,8 @@ class Route:
 
 def json_response(body: object, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+@cache
+def _header_text(model: str) -> str:
+    return quote(model, safe="/:@+")

@@ -33,7 +33,8 @@ class EventStream:
 
     def __init__(self, visit: Visit, exchange: Exchange) -> None:
         self.response = _Response(headers=HEADERS)
-        self._http = visit.http
+        self._visit = visit
+        self._transport = visit.http.transport
         self._exchange = exchange
         self._interval = visit.server.keep_alive
         self._loop = asyncio.get_running_loop()
@@ -78,7 +79,7 @@ class EventStream:
 
     def _flush(self) -> None:
         """A callback can't await aiohttp's writer, so this goes to the socket itself."""
-        transport = self._http.transport
+        transport = self._transport
         if transport is None or transport.is_closing():
             self._flowing = False
         elif data := self._take():
@@ -87,15 +88,21 @@ class EventStream:
 
     async def _write(self, data: bytes) -> None:
         """Waits for a client that is behind, and raises for one that has gone."""
-        await self.response.prepare(self._http)
+        if not self.response.prepared:
+            await self._prepare()
         await self.response.write(self._take() + data)
-        await self._http.writer.drain()
+        await self._visit.http.writer.drain()
         self._flowing = True
 
     async def _close(self, data: bytes) -> web.StreamResponse:
-        await self.response.prepare(self._http)
+        if not self.response.prepared:
+            await self._prepare()
         await self.response.write_eof(self._take() + data)
         return self.response
+
+    async def _prepare(self) -> None:
+        self._visit.label(self.response)
+        await self.response.prepare(self._visit.http)
 
     def _start_keeper(self) -> None:
         """Only now, since a task costs far more than a timer, and most streams are over sooner."""
@@ -106,7 +113,7 @@ class EventStream:
             while True:
                 if (wait := self._last_write + self._interval - monotonic()) > 0:
                     await asyncio.sleep(wait)
-                elif (transport := self._http.transport) and transport.get_write_buffer_size():
+                elif self._transport and self._transport.get_write_buffer_size():
                     # A backlog that grew would hide from the daemon that nobody is reading it.
                     await asyncio.sleep(self._interval)
                 else:

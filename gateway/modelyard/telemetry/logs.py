@@ -2,36 +2,30 @@
 
 import logging
 import sys
+from datetime import UTC, datetime
 from typing import cast
 
 import orjson
 import structlog
-from structlog.typing import FilteringBoundLogger, Processor
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 
 def daemon_log(level: str) -> FilteringBoundLogger:
     """To standard error: for people on a terminal, and as JSON elsewhere."""
-    processors: list[Processor] = [structlog.processors.add_log_level]
-    if sys.stderr.isatty():
-        sink: object = structlog.WriteLogger(sys.stderr)
-        processors += [
-            structlog.processors.TimeStamper("%H:%M:%S", utc=False),
-            # Values are quoted, so that a client's text can't move the cursor. The plain traceback
-            # shows no local variables, which hold keys and prompts.
-            structlog.dev.ConsoleRenderer(
-                repr_native_str=True,
-                sort_keys=False,
-                exception_formatter=structlog.dev.plain_traceback,
-            ),
-        ]
-    else:
-        sink = structlog.BytesLogger(sys.stderr.buffer)
-        processors += [
-            structlog.processors.TimeStamper("iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(orjson.dumps),
-        ]
-    return _logger(sink, processors, level)
+    if not sys.stderr.isatty():
+        return _logger(structlog.BytesLogger(sys.stderr.buffer), [_as_json], level)
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("%H:%M:%S", utc=False),
+        # Values are quoted, so that a client's text can't move the cursor. The plain traceback
+        # shows no local variables, which hold keys and prompts.
+        structlog.dev.ConsoleRenderer(
+            repr_native_str=True,
+            sort_keys=False,
+            exception_formatter=structlog.dev.plain_traceback,
+        ),
+    ]
+    return _logger(structlog.WriteLogger(sys.stderr), processors, level)
 
 
 def library_log() -> FilteringBoundLogger:
@@ -39,6 +33,13 @@ def library_log() -> FilteringBoundLogger:
     renderer = structlog.processors.LogfmtRenderer(key_order=["event"])
     processors: list[Processor] = [structlog.processors.format_exc_info, renderer]
     return _logger(logging.getLogger("modelyard"), processors, "info")
+
+
+def _as_json(logger: object, level: str, line: EventDict) -> bytes:
+    line["level"], line["timestamp"] = level, datetime.now(UTC)
+    if "exc_info" in line:
+        line = structlog.processors.format_exc_info(logger, level, line)
+    return orjson.dumps(line, repr, orjson.OPT_UTC_Z)
 
 
 def _logger(sink: object, processors: list[Processor], level: str) -> FilteringBoundLogger:
