@@ -68,7 +68,7 @@ class Api:
             raise
         except Exception as failure:
             error = self._gateway.explain(failure, ticket)
-            if not stream.response.prepared and not exchange.fails_in_stream(error):
+            if not stream.outlet.begun and not exchange.fails_in_stream(error):
                 raise error from None
             return await stream.fail(error)
         return await stream.end()

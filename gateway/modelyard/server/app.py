@@ -16,6 +16,7 @@ from modelyard.server.admin import Admin
 from modelyard.server.api import Api
 from modelyard.server.console import console_routes
 from modelyard.server.limits import Limiter
+from modelyard.server.outlet import Sent
 from modelyard.server.route import Route, Visit, json_response
 from modelyard.telemetry import Telemetry
 from modelyard_adapters.errors import ModelyardError
@@ -68,8 +69,8 @@ class App:
                 raise  # the client has gone, which aiohttp expects
             except Exception as error:
                 response = _refusal(route, self.gateway.explain(error, visit.ticket))
-            if not response.prepared:
-                visit.label(response)
+            if not isinstance(response, Sent):
+                response.headers.update(visit.labels())
             status = response.status
             return response
         finally:

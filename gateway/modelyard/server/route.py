@@ -28,15 +28,16 @@ class Visit:
     headers: dict[str, str] = field(default_factory=dict)
     """For the response, whichever that turns out to be."""
 
-    def label(self, response: web.StreamResponse) -> None:
-        """Add the headers that any response has."""
-        ticket, headers = self.ticket, response.headers
-        headers.update(self.headers)
-        headers["X-Request-Id"] = headers["Request-Id"] = ticket.id  # OpenAI's, and Anthropic's
+    def labels(self) -> dict[str, str]:
+        """The headers that any response has. Each value is ours, or has been quoted."""
+        ticket = self.ticket
+        # OpenAI's name for the id, and Anthropic's.
+        headers = self.headers | {"X-Request-Id": ticket.id, "Request-Id": ticket.id}
         if ticket.model:
             headers["X-Modelyard-Model"] = _header_text(ticket.model)
         if ticket.replica is not None:
             headers["X-Modelyard-Replica"] = str(ticket.replica)
+        return headers
 
     async def json(self) -> JSON:
         return parse_json(await self._body())

@@ -1,0 +1,94 @@
+"""A response of unknown length, written straight to the client's socket.
+
+Under load, all that one turn of the loop has brought should leave in one write. That takes a
+callback, which can't await aiohttp's own writer.
+"""
+
+import asyncio
+from email.utils import formatdate
+from functools import lru_cache
+from time import monotonic, time
+
+from aiohttp import HttpVersion11, web
+
+from modelyard.server.route import Visit
+
+
+class Outlet:
+    def __init__(self, visit: Visit, headers: dict[str, str]) -> None:
+        """The headers leave with the first data."""
+        if (transport := visit.http.transport) is None:
+            raise ConnectionResetError
+        self.transport = transport
+        self.last_write = monotonic()
+        self.begun = False
+        self.flowing = False
+        """Whether the headers are out, and the client is keeping up."""
+        self._visit = visit
+        self._headers = headers
+        self._chunked = visit.http.version >= HttpVersion11
+        self._persists = self._chunked and visit.http.keep_alive
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self._unsent: list[bytes] = []
+
+    def put(self, data: bytes) -> None:
+        """Send it when this turn of the loop ends."""
+        if not self._unsent:
+            self._call_soon(self.flush)
+        self._unsent.append(data)
+
+    async def write(self, data: bytes, end: bytes = b"") -> None:
+        """Send it now. Waits for a client that is behind, and raises for one that has gone."""
+        if self.transport.is_closing():
+            raise ConnectionResetError
+        self._unsent.append(data)
+        self.flush(end)
+        if not self.flowing:
+            await self._visit.http.writer.drain()
+
+    async def close(self, data: bytes) -> web.StreamResponse:
+        await self.write(data, b"0\r\n\r\n" if self._chunked else b"")
+        return Sent(self._persists)
+
+    def flush(self, end: bytes = b"") -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        if self.transport.is_closing():
+            self.flowing = False
+        elif data or end:
+            if data and self._chunked:
+                data = b"%x\r\n%b\r\n" % (len(data), data)
+            self.transport.write(data + end if self.begun else self._begin() + data + end)
+            self.last_write, self.flowing = monotonic(), not self.transport.get_write_buffer_size()
+
+    def _begin(self) -> bytes:
+        self.begun = True
+        headers = self._headers | self._visit.labels() | {"Date": _date(int(time()))}
+        if self._chunked:
+            headers["Transfer-Encoding"] = "chunked"
+        if not self._persists:
+            headers["Connection"] = "close"
+        lines = "\r\n".join(map(": ".join, headers.items()))
+        return f"HTTP/1.1 200 OK\r\n{lines}\r\n\r\n".encode()
+
+
+class Sent(web.StreamResponse):
+    """A handler's result, when aiohttp has nothing left to write."""
+
+    def __init__(self, persists: bool) -> None:
+        super().__init__()
+        self._persists = persists
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._persists
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+@lru_cache(1)
+def _date(seconds: int) -> str:
+    return formatdate(seconds, usegmt=True)
