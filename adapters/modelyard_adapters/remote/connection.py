@@ -20,7 +20,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._waiter: asyncio.Future[None] | None = None
+        self._reading: asyncio.Future[bytes] | None = None
         self._parser: HttpResponseParser | None = None
         """Set while a response is due."""
         self._failure: EngineDown | None = None
@@ -42,19 +42,18 @@ class Connection(asyncio.Protocol):
             raise broke_off("the connection was closed at once")
         self._transport.write(request)
 
-    async def read(self) -> bytes:
+    def read(self) -> asyncio.Future[bytes]:
         """The next piece of the body, or at its end, nothing."""
-        while not self._pieces:
-            if self._parser is None:
-                if self._failure:
-                    raise self._failure
-                return b""
+        reading: asyncio.Future[bytes] = self._loop.create_future()
+        if self._pieces:
+            reading.set_result(self._pieces.popleft())
+        elif self._parser:
             if self._unread > READ_AHEAD_BYTES:
                 self._transport.resume_reading()
-            self._unread = 0
-            self._waiter = self._loop.create_future()
-            await self._waiter
-        return self._pieces.popleft()
+            self._reading, self._unread = reading, 0
+        else:
+            self._conclude(reading)
+        return reading
 
     def close(self) -> None:
         self._persists = False
@@ -96,9 +95,10 @@ class Connection(asyncio.Protocol):
         self.status = self._parser.get_status_code()
 
     def on_body(self, piece: bytes) -> None:
-        if piece:
+        if piece and self._reading and not self._reading.done():
+            self._reading.set_result(piece)
+        elif piece:
             self._pieces.append(piece)
-            self._wake()
 
     def on_message_complete(self) -> None:
         assert self._parser is not None
@@ -108,11 +108,14 @@ class Connection(asyncio.Protocol):
             self._persists = persists
 
     def _end(self, failure: EngineDown | None) -> None:
+        self._persists = False
         if self._parser:
             self._parser, self._failure = None, failure
-            self._wake()
-        self._persists = False
+            if self._reading and not self._reading.done():
+                self._conclude(self._reading)
 
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+    def _conclude(self, reading: asyncio.Future[bytes]) -> None:
+        if self._failure:
+            reading.set_exception(self._failure)
+        else:
+            reading.set_result(b"")
