@@ -29,6 +29,12 @@ def pattern(layout: str) -> str:
     return source
 
 
+@cache
+def initial(layout: str) -> str:
+    """The character that every match begins with. Empty if there is none."""
+    return re.split(HOLE, layout.strip())[0][:1]
+
+
 def spell(layout: str, name: str) -> str:
     return re.sub(HOLE, lambda hole: name if hole[1] == "name" else hole[1], layout)
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import regex
 
-from modelyard.output.layout import pattern
+from modelyard.output.layout import initial, pattern
 from modelyard.output.markers import Markers
 
 T = TypeVar("T")
@@ -91,6 +91,8 @@ class Scanner:
     def accept(self, *layouts: str) -> Steps[regex.Match[str] | None]:
         """Read the first of these layouts that is next."""
         for layout in layouts:
+            if self._at < len(self._text) and not self._text.startswith(initial(layout), self._at):
+                continue
             if found := (yield from self.match(pattern(layout))):
                 return found
         return None

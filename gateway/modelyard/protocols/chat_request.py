@@ -1,7 +1,7 @@
 """The body of OpenAI's chat completions, and its meaning as a `Chat`."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from typing import Annotated, Any, Literal
 
 import orjson
@@ -15,6 +15,7 @@ from modelyard_adapters.tasks import JSON, Chat, Image, Message, Tool, ToolCall
 MOST_MESSAGES = 10_000
 MOST_TOOLS = 1024
 
+Mode = Literal["auto", "none", "required"]
 ToolName = Annotated[str, Field(pattern="^[A-Za-z0-9_.:/-]+$", max_length=256)]
 
 
@@ -107,7 +108,7 @@ class ToolOptions(Wire):
 class ChatBody(Body):
     messages: list[WireMessage] = Field(min_length=1, max_length=MOST_MESSAGES, fail_fast=True)
     tools: tuple[WireTool, ...] = Field((), max_length=MOST_TOOLS, fail_fast=True)
-    tool_choice: Literal["auto", "none", "required"] | NamedChoice = "auto"
+    tool_choice: Mode | NamedChoice = "auto"
     parallel_tool_calls: bool = True
     tool_options: ToolOptions | None = None
     functions: tuple[Function, ...] = Field((), max_length=MOST_TOOLS, fail_fast=True)
@@ -125,21 +126,26 @@ class ChatBody(Body):
     def chat(self) -> Chat:
         if self.web_search_options is not None:
             raise Unsupported("web_search_options", "the gateway runs no tools itself")
-        functions = self.functions if self.legacy else [tool.function for tool in self.tools]
-        tools = tuple(function.tool() for function in functions)
-        choice = self.function_call if self.legacy else self.tool_choice
-        named = choice.function if isinstance(choice, NamedChoice) else choice
-        param = "function_call" if self.legacy else "tool_choice"
+        legacy = self.legacy
+        functions = self.functions if legacy else [tool.function for tool in self.tools]
+        tools = tuple(map(Function.tool, functions))
+        choice = self.function_call if legacy else self.tool_choice
         return Chat(
-            tuple([wire.message(position) for position, wire in enumerate(self.messages)]),
+            tuple(map(WireMessage.message, self.messages, count())),
             tools,
-            choose_tool(named.tool() if isinstance(named, Function) else named, tools, param),
-            parallel_calls=self.parallel_tool_calls and not self.legacy,
+            choose_tool(_chosen(choice), tools, "function_call" if legacy else "tool_choice"),
+            parallel_calls=self.parallel_tool_calls and not legacy,
             steer_tools=not (self.tool_options and self.tool_options.no_prompt_steering),
             schema=self.schema_wanted(),
             reasoning_effort=self.reasoning_effort,
             template_kwargs=self.chat_template_kwargs or {},
         )
+
+
+def _chosen(choice: Mode | NamedChoice | Function) -> Mode | Tool:
+    if isinstance(choice, str):
+        return choice
+    return (choice.function if isinstance(choice, NamedChoice) else choice).tool()
 
 
 def join_parts(parts: Iterable[str | Image]) -> str | tuple[str | Image, ...]:
@@ -151,9 +157,7 @@ def join_parts(parts: Iterable[str | Image]) -> str | tuple[str | Image, ...]:
     return tuple(joined) if any(isinstance(part, Image) for part in joined) else "".join(joined)
 
 
-def choose_tool(
-    choice: Literal["auto", "none", "required"] | Tool, tools: Sequence[Tool], param: str
-) -> Literal["auto", "none", "required"] | Tool:
+def choose_tool(choice: Mode | Tool, tools: Sequence[Tool], param: str) -> Mode | Tool:
     """Check the tools, and a choice among them, which for a named tool need hold only the name."""
     by_name = {tool.name: tool for tool in tools}
     if len(by_name) < len(tools):
