@@ -14,7 +14,7 @@ PATHS = [
     "/v1/embeddings",
 ]
 BODY = {"messages": HELLO, "prompt": "a", "input": "a"}
-SECRETS = ("upstream-secret", "127.0.0.1", "gpu-7", "private", "fd00")
+SECRETS = ("upstream-secret", "127.0.0.1", "gpu-7", "private", "fd00:")
 SAID = (
     "upstream-secret at http://gpu-7.internal/v1, 127.0.0.1:81, gpu-7:8000 or [fd00::7]:80 "
     r"failed on /srv/private/model.gguf, ~/private/m.gguf and C:\private\model.gguf"
