@@ -33,10 +33,12 @@ class Content:
     def __init__(self, stops: tuple[str, ...]) -> None:
         self.stops = Stops(stops)
         self._tokens: deque[tuple[int, int, Logprob]] = deque()
-        self._end = 0
+        self._noted = self._end = 0
 
-    def note(self, piece: Piece, start: int) -> None:
-        """Remember where in the raw text a piece's tokens lie."""
+    def note(self, piece: Piece) -> None:
+        """Remember where in the raw text the next piece's tokens lie."""
+        start = self._noted
+        self._noted += len(piece.text)
         spelling = b"".join(logprob.token for logprob in piece.logprobs)
         exact = spelling and spelling == piece.text.encode()
         for logprob in piece.logprobs:
@@ -74,4 +76,4 @@ class Content:
     def restart(self) -> None:
         """Offsets count from zero again."""
         self._tokens.clear()
-        self._end = 0
+        self._noted = self._end = 0

@@ -22,14 +22,18 @@ class Parser:
         self._calls = CallReader(format.calls, tools, self._scanner, self._emit) if tools else None
         self._triggers = format.calls.triggers if tools else ()
         self._never_closed = False
+        self._prose: Kind | None = None
+        """What is being passed on, as far as a marker."""
         self._spans: list[Span] = []
         self._steps = self._read()
         if begun:
             self._spans = self.feed(begun)
 
     def feed(self, text: str) -> list[Span]:
-        if self._scanner.feed(text):
-            next(self._steps, None)
+        if self._prose and text and (end := self._scanner.bypass(text)):
+            return [Span(self._prose, text, end)]  # most tokens, which can't begin a marker
+        self._scanner.feed(text)
+        next(self._steps, None)
         spans, self._spans = self._spans, []
         return spans
 
@@ -70,20 +74,17 @@ class Parser:
 
     def _answer(self) -> Steps[bool]:
         """Read text, as far as a call or a closing marker. True in the second case."""
-        scanner, closers = self._scanner, self._format.answer.close
-        ends = _with_line_breaks(*closers, *self._triggers)
-        mark = yield from scanner.until(ends, partial(self._emit, "text"))
+        mark = yield from self._pass_on("text", *self._format.answer.close, *self._triggers)
         if mark.strip() in self._triggers:
-            scanner.unread(mark)
+            self._scanner.unread(mark)
             return False
         return True
 
     def _think(self) -> Steps[None]:
-        scanner, emit = self._scanner, partial(self._emit, "reasoning")
-        closers = self._format.thoughts.close
+        scanner, closers = self._scanner, self._format.thoughts.close
         self.thinking = True
         yield from scanner.skip("\n")
-        mark = yield from scanner.until(_with_line_breaks(*closers, *self._triggers), emit)
+        mark = yield from self._pass_on("reasoning", *closers, *self._triggers)
         if mark.strip() in self._triggers and self._never_closed:
             scanner.unread(mark)
         elif mark.strip() in self._triggers:
@@ -92,11 +93,17 @@ class Parser:
             scanner.unread(mark + rest + closer)
             self._never_closed = not closer and not scanner.cut
             if not self._never_closed:
-                yield from scanner.until(_with_line_breaks(*closers), emit)
+                yield from self._pass_on("reasoning", *closers)
                 mark = closer
         self.thinking = False
         if mark:
             self._emit("thought", "")
+
+    def _pass_on(self, kind: Kind, *ends: str) -> Steps[str]:
+        self._prose = kind
+        mark = yield from self._scanner.until(_with_line_breaks(*ends), partial(self._emit, kind))
+        self._prose = None
+        return mark
 
 
 class Unparsed:

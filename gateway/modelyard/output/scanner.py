@@ -31,27 +31,28 @@ class Scanner:
         self._base = offset
         self._tape: list[str] | None = None
         self._taped_from = 0
-        self._open: tuple[Markers, Sink] | None = None
+        self._seeking: Callable[[str], object] | None = None
         """Set while `until` waits, with nothing held back."""
 
     @property
     def offset(self) -> int:
         return self._base + self._at
 
-    def feed(self, text: str) -> bool:
-        """Whether the reader has to go on. Most text holds no marker, and goes straight through."""
-        if self._open and text and not self._open[0].next_initial(text):
-            self._base += len(text)
-            self._open[1](text)
-            return False
+    def feed(self, text: str) -> None:
         at = self._at
         if self._tape is not None:
             self._tape.append(self._text[self._taped_from : at])
             self._taped_from = 0
         self._text = self._text[at:] + text
         self._base += at
-        self._at, self._open = 0, None
-        return True
+        self._at, self._seeking = 0, None
+
+    def bypass(self, text: str) -> int | None:
+        """Count text as read if `until` would only pass it on, and give the offset of its end."""
+        if self._seeking is None or self._seeking(text):
+            return None
+        self._base += len(text)
+        return self._base + self._at
 
     def until(self, markers: Markers, sink: Sink) -> Steps[str]:
         """Stream text to `sink`, then read and return the first marker. Empty at the end."""
@@ -65,7 +66,7 @@ class Scanner:
                 self._at += len(marker)
                 return marker
             if end == len(text) and self._tape is None:
-                self._open = markers, sink
+                self._seeking = markers.next_initial
             yield
 
     def take(self, markers: Markers) -> Steps[tuple[str, str]]:

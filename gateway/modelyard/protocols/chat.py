@@ -43,6 +43,7 @@ class ChatExchange(OpenAIExchange):
         self._legacy = wire.legacy
         options = wire.stream_options
         self._values = bool(options and options.include_values) and chat.schema is not None
+        self._bare = not (self._logprobs or self._values)
         self._choices: dict[int, _Progress] = {}
         self._around: dict[tuple[int, type[Event]], list[bytes]] = {}
         """For a choice's text or reasoning, the bytes of a chunk before and after its string."""
@@ -62,13 +63,13 @@ class ChatExchange(OpenAIExchange):
 
     def write(self, index: int, event: Event) -> bytes:
         """Most chunks differ from the one before only in their text."""
-        if not isinstance(event, _PROSE) or self._logprobs or self._values:
+        if not (self._bare and isinstance(event, _PROSE)):
             return super().write(index, event)
         if around := self._around.get((index, type(event))):
             return orjson.dumps(event.text).join(around)
         *opening, blank = map(self.frame, self.encode(index, type(event)("")))
-        self._around[index, type(event)] = around = blank.rsplit(b'""', 1)
-        return b"".join(opening) + orjson.dumps(event.text).join(around)
+        self._around[index, type(event)] = blank.rsplit(b'""', 1)
+        return b"".join(opening) + self.write(index, event)
 
     def whole(self, choices: list[list[Event]]) -> JSON:
         truncated = any(isinstance(c[-1], Finish) and c[-1].truncated for c in choices)

@@ -66,8 +66,10 @@ class Draft:
         """One phase. It may be left at any span."""
         usage, content = self._generation.usage, self.content
         job = self._job if schema is None else replace(self._job, schema=schema)
-        ends = Stops(self._ends if schema is None else ())
-        self._written, self._end, offset = [], End("stop"), 0
+        ends = Stops(self._ends) if self._ends and schema is None else None
+        scored = job.sampling.logprobs is not None
+        written = self._written = []
+        self._end = End("stop")
         content.restart()
         if self.start and usage.completion_tokens == self.max_tokens:
             self._end = End("length")
@@ -76,17 +78,16 @@ class Draft:
             async with aclosing(self._generation.stream(job, self.text)) as outputs:
                 async for output in outputs:
                     if isinstance(output, Piece):
-                        if output.logprobs:
-                            content.note(output, offset)
-                        offset += len(output.text)
-                        self._written.append(output.text)
+                        if scored:
+                            content.note(output)
+                        written.append(text := output.text)
                         was_thinking = reader.thinking
-                        spans = reader.feed(ends.feed(output.text) if self._ends else output.text)
+                        spans = reader.feed(ends.feed(text) if ends else text)
                         if was_thinking or reader.thinking:
                             usage.reasoning_tokens += output.tokens
                         for span in spans:
                             yield span
-                        if ends.found:
+                        if ends and ends.found:
                             break
                     elif isinstance(output, Start):
                         self.start = output
@@ -96,7 +97,8 @@ class Draft:
             if self.start is None:
                 raise
             self._end = End("length", truncated=True)  # the reply has filled the context
-        for span in reader.feed(ends.feed("", final=True)) + reader.close(self.cut):
+        held = reader.feed(ends.feed("", final=True)) if ends else []
+        for span in held + reader.close(self.cut):
             yield span
 
     async def finish(self, called: bool = False, faults: int = 0) -> Finish:
