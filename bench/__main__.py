@@ -21,6 +21,7 @@ from tests.parts.programs import ROOT
 
 ROWS = {
     "short": cost.short,
+    "crowded": cost.crowded,
     "long": cost.long,
     "token": cost.token,
     "latency": cost.latency,

@@ -14,6 +14,7 @@ from bench.server import connect
 OURS = "Modelyard"
 STARTERS = {OURS: gateways.ours, "smg": gateways.smg, "LiteLLM": gateways.litellm}
 CLIENTS = 16
+CROWD = 64
 SECONDS = 2
 STREAMS = 100
 STREAM_TOKENS = 100
@@ -36,10 +37,10 @@ class Rig(ExitStack):
             self._started[name] = self.enter_context(STARTERS[name](self.upstream.service.url))
         return self._started[name]
 
-    async def compare(self, sides, pace=50):
+    async def compare(self, sides, pace=50, times=1):
         await self.pace(pace)
         await in_turn(1, sides)  # a warm-up
-        return await in_turn(self.rounds, sides)
+        return await in_turn(self.rounds * times, sides)
 
     async def pace(self, tokens_a_second):
         async with connect() as session:
@@ -84,7 +85,8 @@ async def first_token(server):
 
 
 async def against_peers(rig, title, measure, **limits):
-    samples = await rig.compare({name: partial(measure, rig[name]) for name in STARTERS})
+    """Twice the rounds, since LiteLLM's cost drifts by a fifth from one to the next."""
+    samples = await rig.compare({name: partial(measure, rig[name]) for name in STARTERS}, times=2)
     ours = samples.pop(OURS)
     return [at_most(limits.get(peer), title, "µs", ours, peer, samples[peer]) for peer in samples]
 
@@ -92,6 +94,11 @@ async def against_peers(rig, title, measure, **limits):
 async def short(rig):
     measure = partial(request_cpu, request=chat())
     return await against_peers(rig, "CPU, a short request", measure, smg=3, LiteLLM=1 / 25)
+
+
+async def crowded(rig):
+    measure = partial(request_cpu, request=chat(), clients=CROWD)
+    return await against_peers(rig, f"CPU, a short request among {CROWD}", measure)
 
 
 async def long(rig):

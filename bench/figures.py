@@ -58,4 +58,4 @@ def number(value):
 
 
 def times(ratio):
-    return f"1/{1 / ratio:.0f}" if 0 < ratio < 0.2 else f"{ratio:.3g}×"
+    return f"1/{1 / ratio:.3g}" if 0 < ratio < 0.2 else f"{ratio:.3g}×"

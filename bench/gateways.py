@@ -36,11 +36,14 @@ def installed(name):
     """The program, in an environment of its own. Modelyard's has no extras."""
     home = CACHE / "peers" / name
     ready = home / "ready"
-    if not ready.exists() or ready.read_text() != str(REQUIREMENTS[name]):
+    wanted = str(REQUIREMENTS[name])
+    if name == "modelyard":
+        wanted += (ROOT / "pyproject.toml").read_text()
+    if not ready.exists() or ready.read_text() != wanted:
         print(f"Installing {name} in {home}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         subprocess.run([home / "bin/pip", "install", "--quiet", *REQUIREMENTS[name]], check=True)
-        ready.write_text(str(REQUIREMENTS[name]))
+        ready.write_text(wanted)
     return home / "bin" / name
 
 
