@@ -1,6 +1,7 @@
 """The HTTP that remote engines are spoken to in, against servers that send given bytes."""
 
 import asyncio
+import gzip
 import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
@@ -19,11 +20,16 @@ from tests.parts.programs import free_port
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
 SIZED = OK + b'content-LENGTH: 8\r\n\r\n{"a": 1}'
+GZIPPED = OK + b"Content-Encoding: gzip\r\n\r\n"
 WHOLE = {
     "sized": SIZED,
     "chunked": CHUNKED + b'3;x=y\r\n{"a\r\n5\r\n": 1}\r\n0\r\nTrailer: 1\r\n\r\n',
     "ended by the close": b'HTTP/1.0 200 OK\r\n\r\n{"a": 1}',
     "announced": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + SIZED,
+    "with bare line feeds": SIZED.replace(b"\r", b""),
+    "with a padded chunk size": CHUNKED + b'8 \r\n{"a": 1}\r\n0\r\n\r\n',
+    "not chunked after all": OK + b'Transfer-Encoding: identity\r\n\r\n{"a": 1}',
+    "compressed": GZIPPED + gzip.compress(b'{"a": 1}'),
     "followed by more": SIZED + SIZED.replace(b"200 OK", b"500 No"),
 }
 BROKEN = {
@@ -34,6 +40,7 @@ BROKEN = {
     "short of its length": SIZED.replace(b": 8", b": 9"),
     "no last chunk": CHUNKED + b"2\r\n{}\r\n",
     "a bad chunk": CHUNKED + b"2\r\n{}\r\nzz\r\n",
+    "not compressed after all": GZIPPED + b"{}",
     "an upgrade": b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n",
     "endless headers": OK + b"A: " + b"a" * (2 << 20) + SIZED.removeprefix(OK[:-2]),
 }
@@ -132,6 +139,19 @@ def test_a_stream_that_is_not_read_holds_its_server_back_and_loses_nothing(run):
                 return [len(event["text"]) async for event in events]
 
     assert run(main()) == [65536] * count
+
+
+async def test_only_a_get_is_repeated_when_a_reused_connection_is_dropped():
+    async def answer_once(reader, writer):
+        writer.write(SIZED)
+        await reader.readuntil(b"\r\n\r\n")
+
+    async with listening(answer_once) as port:
+        remote = Remote(f"http://127.0.0.1:{port}", None, keep_alive=True)
+        assert await remote.call("/") == await remote.call("/") == {"a": 1}
+        with pytest.raises(EngineDown) as raised:
+            await remote.call("/post", {})
+    assert f"{port}/post" in raised.value.detail
 
 
 async def test_the_addresses_of_a_name_take_turns_and_a_dead_one_is_passed_over(monkeypatch):

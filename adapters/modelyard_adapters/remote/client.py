@@ -92,9 +92,14 @@ class Remote:
             if connection.status == 200:
                 return connection, first
             raise self._refusal(connection, await _read_body(connection, first))
-        except BaseException:
+        except BaseException as error:
             self.release(connection)
-            raise
+            if connection.status or not isinstance(error, EngineDown):
+                raise
+            # The server may just have dropped an idle connection. Only a GET is safe to repeat.
+            if body is None and connection.requests > 1:
+                return await self._send(path, body)
+            raise EngineDown(_UNREACHED, detail=f"{self._url}{path}: {error.detail}") from error
 
     def _write(self, path: str, body: JSON | None) -> bytes:
         rest = f"{self._root}{path} HTTP/1.1\r\n{self._headers}".encode()

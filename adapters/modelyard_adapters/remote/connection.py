@@ -1,7 +1,9 @@
 """A socket to an engine, and the HTTP response on it. llhttp does the parsing."""
 
 import asyncio
+import zlib
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -11,6 +13,7 @@ from modelyard_adapters.remote.failures import broke_off, nonsense
 
 READ_AHEAD_BYTES = 256 << 10
 """Also the limit of a response's headers."""
+_ZLIB_OR_GZIP = 47
 
 
 class Connection(asyncio.Protocol):
@@ -19,27 +22,38 @@ class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
+        self.requests = 0
+        self.status = 0
+        """Known once a `read` has returned."""
+        self.headers: dict[bytes, bytes] = {}
         self._loop = asyncio.get_running_loop()
-        self._reading: asyncio.Future[bytes] | None = None
         self._parser: HttpResponseParser | None = None
         """Set while a response is due."""
+        self._inflate: Callable[[bytes], bytes] | None = None
+        self._reading: asyncio.Future[bytes] | None = None
+        self._pieces: deque[bytes] = deque()
+        self._unread = 0
+        """Bytes received since the reader last caught up."""
         self._failure: EngineDown | None = None
+        self._persists = False
 
     @property
     def reusable(self) -> bool:
         return self._persists and self._unread <= READ_AHEAD_BYTES  # else it may be paused
 
     def send(self, request: bytes) -> None:
-        self.status = 0
-        """Known once a `read` has returned."""
-        self.headers: dict[bytes, bytes] = {}
-        self._parser = HttpResponseParser(self)
-        self._pieces: deque[bytes] = deque()
-        self._unread = 0
-        """Bytes received since the reader last caught up."""
-        self._persists = False
+        self.requests += 1
+        self.status, self.headers, self._inflate, self._persists = 0, {}, None, False
+        self._pieces.clear()
         if self._transport.is_closing():
             raise broke_off("the connection was closed at once")
+        self._parser = HttpResponseParser(self)
+        # Sloppy framing is a danger to a server behind a proxy, but not to a client.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
         self._transport.write(request)
 
     def read(self) -> asyncio.Future[bytes]:
@@ -81,8 +95,8 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._persists = False
         if self._parser:
-            sized = self.headers.keys() & {b"content-length", b"transfer-encoding"}
-            cut = error or sized or self.status < 200
+            chunked = b"chunked" in self.headers.get(b"transfer-encoding", b"").lower()
+            cut = error or self.status < 200 or chunked or b"content-length" in self.headers
             self._end(broke_off(error or "the connection was closed") if cut else None)
 
     # The parser calls these.
@@ -93,8 +107,12 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         assert self._parser is not None
         self.status = self._parser.get_status_code()
+        if self.headers.get(b"content-encoding") in (b"gzip", b"deflate"):  # although unasked for
+            self._inflate = zlib.decompressobj(_ZLIB_OR_GZIP).decompress
 
     def on_body(self, piece: bytes) -> None:
+        if self._inflate:
+            piece = self._inflate(piece)
         if piece and self._reading and not self._reading.done():
             self._reading.set_result(piece)
         elif piece:

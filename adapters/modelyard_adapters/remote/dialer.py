@@ -1,9 +1,9 @@
 """Connections to one server."""
 
 import asyncio
+import ipaddress
 import socket
 import ssl
-from collections import deque
 from time import monotonic
 from typing import Any
 from urllib.parse import SplitResult
@@ -21,9 +21,10 @@ IDLE_SECONDS = 4
 class Dialer:
     def __init__(self, url: SplitResult) -> None:
         self._secure = url.scheme == "https"
-        self._host, self._port = url.hostname, url.port or (443 if self._secure else 80)
+        self._host, self._port = url.hostname or "", url.port or (443 if self._secure else 80)
+        self._numeric = _is_address(self._host)
         self._tls: ssl.SSLContext | None = None
-        self._addresses: deque[Any] = deque()
+        self._addresses: list[Any] = []
         self._stale_at = 0.0
         self._idle: dict[Connection, asyncio.TimerHandle] = {}
 
@@ -52,25 +53,30 @@ class Dialer:
         connection.close()
 
     async def _dial(self) -> Connection:
-        loop = asyncio.get_running_loop()
-        if not self._addresses or monotonic() > self._stale_at:
-            self._stale_at = monotonic() + DNS_SECONDS
-            found = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
-            self._addresses = deque(found)
         where: dict[str, Any] = {}
         if self._secure:
             self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context)
-            where = {"ssl": self._tls, "server_hostname": self._host}
-        if len(self._addresses) == 1:
-            where["host"], where["port"] = self._addresses[0][4][0], self._port
-        else:
-            where["sock"] = await self._race()
-        return (await loop.create_connection(Connection, **where))[1]
+            where = {"ssl": self._tls, "server_hostname": self._host.rstrip(".")}
+        where |= {"host": self._host, "port": self._port} if self._numeric else await self._find()
+        return (await asyncio.get_running_loop().create_connection(Connection, **where))[1]
 
-    async def _race(self) -> socket.socket:
+    async def _find(self) -> dict[str, Any]:
         """A name's addresses take turns to go first. Only the family that answers is kept."""
-        addresses = list(self._addresses)
-        self._addresses.rotate(-1)
-        winner = await start_connection(addresses, happy_eyeballs_delay=0.25)
-        self._addresses = deque(a for a in self._addresses if a[0] == winner.family)
-        return winner
+        if not self._addresses or monotonic() > self._stale_at:
+            self._stale_at = monotonic() + DNS_SECONDS
+            look_up = asyncio.get_running_loop().getaddrinfo
+            self._addresses = list(await look_up(self._host, self._port, type=socket.SOCK_STREAM))
+        first, *others = self._addresses
+        if not others:
+            return {"host": first[4][0], "port": self._port}
+        self._addresses = [*others, first]
+        winner = await start_connection([first, *others], happy_eyeballs_delay=0.25)
+        self._addresses = [address for address in self._addresses if address[0] == winner.family]
+        return {"sock": winner}
+
+
+def _is_address(host: str) -> bool:
+    try:
+        return bool(ipaddress.ip_address(host))
+    except ValueError:
+        return False
