@@ -18,21 +18,32 @@ def interleave(choices: Sequence[Choice], at_once: int) -> Awaitable[None]:
 
 async def _merge(choices: Sequence[Choice], at_once: int) -> None:
     pending = iter(choices)
+    workers: list[asyncio.Task[None]] = []
+    failures: list[Exception] = []
 
-    async def work() -> None:
-        for choice in pending:
-            await choice()
-
-    workers = []
-    try:
-        for _ in choices[: max(at_once, 1)]:
-            workers.append(asyncio.create_task(work()))
-            await asyncio.sleep(0)  # a hundred starts in one turn would stall other streams
-        await asyncio.gather(*workers)
-    finally:
+    def stop() -> None:
         for worker in workers:
             worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
+
+    async def work() -> None:
+        try:
+            for choice in pending:
+                await choice()
+        except Exception as error:
+            failures.append(error)
+            stop()  # at once: another choice's first event would cost the failure its status
+
+    try:
+        while not failures and len(workers) < min(len(choices), max(at_once, 1)):
+            workers.append(asyncio.create_task(work()))
+            await asyncio.sleep(0)  # a hundred starts in one turn would stall other streams
+        await asyncio.wait(workers)
+    except asyncio.CancelledError:
+        stop()
+        await asyncio.wait(workers)
+        raise
+    if failures:
+        raise failures[0]
 
 
 class Collector:
