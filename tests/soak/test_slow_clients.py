@@ -56,3 +56,15 @@ async def test_a_request_sent_a_byte_at_a_time_is_cut_off(gateway, opening, last
     await dribbling
     assert heard[9:12] == last_words
     await until(lambda: not transports(gateway))
+
+
+async def test_aborting_a_slow_reader_ends_its_stream_properly():
+    async with Engine(slots=1) as engine, serving({"chat": on(engine)}) as gateway:
+        body = {"prompt": ask("flood", 0), "stream": True}
+        async with gateway.http.stream("POST", "/v1/completions", json=body) as response:
+            await until(lambda: any(t.get_write_buffer_size() > 2**16 for t in transports(gateway)))
+            await asyncio.sleep(0.1)
+            assert gateway.state.abort(response.headers["X-Request-Id"])
+            assert b"request_aborted" in (await response.aread())[-500:]
+        await until(lambda: gateway.logs[-1].get("outcome") == "request_aborted")
+        assert gateway.logs[-1]["status"] == 200

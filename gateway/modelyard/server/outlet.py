@@ -44,13 +44,15 @@ class Outlet:
         self._unsent.append(data)
         self.flush(end)
         if not self.flowing:
-            await self._visit.http.writer.drain()
+            # All who wait for it share one future, which cancelling any of them would cancel.
+            await asyncio.shield(self._visit.http.writer.drain())
 
     async def close(self, data: bytes) -> web.StreamResponse:
         await self.write(data, b"0\r\n\r\n" if self._chunked else b"")
         return Sent(self._persists)
 
     def flush(self, end: bytes = b"") -> None:
+        """Send what has been put, now."""
         data, self._unsent = b"".join(self._unsent), []
         if self.transport.is_closing():
             self.flowing = False

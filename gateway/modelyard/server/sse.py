@@ -62,5 +62,5 @@ class EventStream:
             # A backlog that grew would hide from the daemon that nobody is reading it.
             if not outlet.transport.get_write_buffer_size():
                 outlet.put(self._frame(self._exchange.keep_alive()) or COMMENT)
-                outlet.flush()
+                outlet.flush()  # a failure in this same turn must find the headers gone
         self._keeper = asyncio.get_running_loop().call_later(wait, self._keep_alive)
