@@ -3,6 +3,8 @@ import hashlib
 import json
 import os
 import re
+import signal
+import socket
 import subprocess
 import sys
 
@@ -149,3 +151,18 @@ async def test_serving_a_model_prints_a_curl_line_that_works(source):
         curl = await asyncio.create_subprocess_shell(line, stdout=subprocess.PIPE)
         reply = json.loads((await curl.communicate())[0])
     assert reply["choices"][0]["message"]["content"]
+
+
+def test_ctrl_c_does_not_wait_for_a_download(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        hub.settimeout(60)
+        silent = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_ETAG_TIMEOUT": "600",
+        }
+        gateway = command("owner/repository/model.gguf", env=os.environ | silent)
+        with gateway, hub.accept()[0]:
+            gateway.process.send_signal(signal.SIGINT)
+            assert gateway.process.wait(60) == 0
