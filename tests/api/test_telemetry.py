@@ -1,5 +1,12 @@
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import prometheus_client
 import pytest
 
+from modelyard.telemetry.logs import daemon_log
+from modelyard.telemetry.series import Histogram
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import on, serving
 
@@ -45,3 +52,28 @@ async def test_metrics_count_requests_tokens_and_times(gateway):
         assert await metric(f"{name}_seconds_count", model="chät") == 2
     assert await metric("requests_in_flight") == 0
     assert await metric("replica_healthy", model="chät") == 1
+
+
+def test_a_histogram_reads_as_prometheus_clients_own_would():
+    bounds = (0.01, 1, 2.5)
+    ours = Histogram("wait", "", bounds)
+    theirs = prometheus_client.Histogram(ours.name, "", ["model"], buckets=bounds, registry=None)
+    ours.expect(["idle"])
+    theirs.labels("idle")
+    for seconds in (0, 0.01, 0.011, 1, 2, 99):
+        ours.observe("busy", seconds)
+        theirs.labels("busy").observe(seconds)
+    [family] = theirs.collect()
+    assert ours.family().samples == [s for s in family.samples if "_created" not in s.name]
+
+
+def test_a_json_log_line_has_its_level_time_and_traceback(capfd):
+    daemon_log("info").error("failed", path=Path("é"), exc_info=ValueError("why"))
+    line = json.loads(capfd.readouterr().err)
+    assert datetime.fromisoformat(line.pop("timestamp")).tzinfo == UTC
+    assert line == {
+        "event": "failed",
+        "level": "error",
+        "path": repr(Path("é")),
+        "exception": "ValueError: why",
+    }

@@ -68,8 +68,8 @@ class ChatExchange(OpenAIExchange):
         if around := self._around.get((index, type(event))):
             return orjson.dumps(event.text).join(around)
         *opening, blank = map(self.frame, self.encode(index, type(event)("")))
-        self._around[index, type(event)] = blank.rsplit(b'""', 1)
-        return b"".join(opening) + self.write(index, event)
+        around = self._around[index, type(event)] = blank.rsplit(b'""', 1)
+        return b"".join(opening) + orjson.dumps(event.text).join(around)
 
     def whole(self, choices: list[list[Event]]) -> JSON:
         truncated = any(isinstance(c[-1], Finish) and c[-1].truncated for c in choices)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from modelyard.reply.calls import CallLog
 from modelyard.reply.draft import Say
 from modelyard.reply.guarantees import Guarantees, InvalidOutput
-from modelyard_adapters.errors import EngineDown
 from modelyard_adapters.events import CallArguments, CallStart, Event, Finish, Text
+from modelyard_adapters.remote.failures import broke_off
 
 
 async def verify(promised: Guarantees, events: AsyncGenerator[Event, None], say: Say) -> Finish:
@@ -20,7 +20,7 @@ async def verify(promised: Guarantees, events: AsyncGenerator[Event, None], say:
                 if isinstance(verified, Finish):
                     return verified
                 await say(verified)
-    raise EngineDown("The engine broke off its reply.")
+    raise broke_off()
 
 
 class _Verifier:

@@ -32,10 +32,10 @@ class Generation:
 
         A reply may take several such phases. They share one slot, and one `max_tokens`.
         """
-        usage, context = self.usage, self._context_length
+        usage, limit, context = self.usage, job.sampling.max_tokens, self._context_length
         written: list[str] = []
         started = False
-        while True:
+        while True:  # again after a failure that the attempt lets pass
             with await self._lease.attempt() as attempt:
                 rest = await self._remainder(job, after, "".join(written), attempt.adapter)
                 async with attempt.adapter.generate(rest) as outputs:
@@ -46,9 +46,7 @@ class Generation:
                             written.append(output.text)
                             yield output
                             if context and usage.prompt_tokens + usage.completion_tokens >= context:
-                                yield End(
-                                    "length", usage.completion_tokens != job.sampling.max_tokens
-                                )
+                                yield End("length", truncated=usage.completion_tokens != limit)
                                 return
                         elif isinstance(output, End):
                             yield output

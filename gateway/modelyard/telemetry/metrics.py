@@ -38,13 +38,16 @@ class Metrics(Collector):
         self.refusals = Counter("refusals", "Requests refused by a key's limits.", "key", "limit")
         self.call_faults = Counter("tool_call_faults", "Tool calls written badly.", "model")
         self.reloads = Counter("config_reloads", "Attempts to reload the config.", "outcome")
-        self.series = list(vars(self).values())
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
         self.redis_up = Gauge(
             "modelyard_redis_up", "0 while limits are local.", ["use"], registry=self.registry
         )
+
+    @property
+    def series(self) -> list[Counter | Histogram]:
+        return [value for value in vars(self).values() if isinstance(value, Counter | Histogram)]
 
     def expect(self, config: Config) -> None:
         """Start every series at zero: Prometheus's rate() can't see a series' first value."""
