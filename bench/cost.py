@@ -98,7 +98,7 @@ async def short(rig):
 
 async def crowded(rig):
     measure = partial(request_cpu, request=chat(), clients=CROWD)
-    return await against_peers(rig, f"CPU, a short request among {CROWD}", measure)
+    return await against_peers(rig, f"CPU, a short request, {CROWD} clients", measure)
 
 
 async def long(rig):
