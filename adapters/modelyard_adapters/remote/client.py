@@ -1,7 +1,7 @@
 """The HTTP edge. It raises none but the adapters' own errors.
 
-llama-server closes its socket after each stream, so most requests make a connection. A general
-client spends about as much CPU on that as all the rest of the gateway does.
+llama-server closes its socket after each stream, so most requests make a connection. That is
+what a general client is slowest at.
 """
 
 import asyncio
