@@ -118,7 +118,7 @@ def test_a_silent_server_is_hung_up_on(run):
 
 
 def test_a_stream_that_is_not_read_holds_its_server_back_and_loses_nothing(run):
-    event, count = b'data: {"text": "%b"}\n\n' % (b"x" * 65536), 1000
+    frame, count = b'data: {"text": "%b"}\n\n' % (b"x" * 65536), 1000
 
     async def main():
         stalled = asyncio.Event()
@@ -127,7 +127,7 @@ def test_a_stream_that_is_not_read_holds_its_server_back_and_loses_nothing(run):
             await reader.readexactly(2)
             writer.write(OK + b"\r\n")
             for _ in range(count):
-                writer.write(event)
+                writer.write(frame)
                 try:
                     await asyncio.wait_for(writer.drain(), 0.5)
                 except TimeoutError:
