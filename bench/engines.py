@@ -161,6 +161,7 @@ ROWS = {
         "mlx_lm.server",
         partial(against, mlx_server, "mlx", clients=1, tokens=24),
         target=0.95,
+        rounds=9,  # three are too few to tell 5% from noise
     ),
     "mlx-4": Row(
         "MLX, 4 clients",
