@@ -105,11 +105,8 @@ class Format:
 
     def begun(self, prompt: str) -> str:
         """The marker with which a prompt has opened or closed the reasoning, if it has."""
-        end = prompt.rstrip()
-        for marker in (*self.thoughts.open, *self.thoughts.close):
-            if end.endswith(marker.strip()):
-                return marker
-        return ""
+        markers = (*self.thoughts.open, *self.thoughts.close)
+        return next((marker for marker in markers if _ends_with(prompt, (marker,))), "")
 
     def may_think(self, prompt: str) -> bool:
         """Whether reasoning is to be expected after a prompt."""

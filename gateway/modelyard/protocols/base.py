@@ -27,7 +27,7 @@ W = TypeVar("W", bound=Wire)
 
 def decode(shape: type[W], body: JSON) -> W:
     """A field that is null counts as left out."""
-    given = {k: v for k, v in body.items() if v is not None} if None in body.values() else body
+    given = {name: value for name, value in body.items() if value is not None}
     try:
         return shape.model_validate(given)
     except ValidationError as failure:

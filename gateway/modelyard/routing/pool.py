@@ -40,24 +40,18 @@ class Pool:
             await self.change()
 
     async def any_ready(self) -> Replica:
-        while True:
-            for replica in self.replicas:
-                if replica.state == "ready":
-                    return replica
-            if all(replica.state == "down" for replica in self.replicas):
-                raise self.outage()
-            await self.change()
+        await self.settle()
+        for replica in self.replicas:
+            if replica.state == "ready":
+                return replica
+        raise self.outage()
 
     def take(self, conversation: str | None, avoid: Collection[Replica] = ()) -> Replica | None:
         """A free slot: on the conversation's own replica if it has one, else the next in line."""
-        free = [
-            r for r in self.replicas if r.state == "ready" and r.busy < r.slots and r not in avoid
-        ]
+        free = [r for r in self.alive(avoid) if r.state == "ready" and r.busy < r.slots]
         if not free:
             return None
-        if len(free) == 1:
-            [replica] = free
-        elif conversation is None:
+        if conversation is None or len(free) == 1:
             replica = min(free, key=lambda replica: replica.busy / replica.slots)
         else:
             replica = max(free, key=lambda replica: preference(conversation, replica.name))
