@@ -43,7 +43,7 @@ class Outlet:
             raise ConnectionResetError
         self._unsent.append(data)
         self.flush(end)
-        if not self.flowing:
+        if self.begun and not self.flowing:
             # All who wait for it share one future, which cancelling any of them would cancel.
             await asyncio.shield(self._visit.http.writer.drain())
 
