@@ -29,6 +29,7 @@ ROWS = {
     "replicas": real.replicas,
 }
 PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/images/performance.svg"
 
 
 async def measure(rows, rounds):
@@ -47,7 +48,7 @@ def write(figures):
     table = "\n".join([HEADER, *(figure.row() for figure in figures), "", machine()])
     marked = r"(?s)(?<=<!-- bench -->\n).*(?=\n<!-- /bench -->)"
     PAGE.write_text(re.sub(marked, table, PAGE.read_text("utf-8")), "utf-8")
-    PAGE.with_suffix(".svg").write_text(chart.draw(figures), "utf-8")
+    CHART.write_text(chart.draw(figures), "utf-8")
 
 
 def main():

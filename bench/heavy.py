@@ -1,4 +1,4 @@
-"""Requests at the limits of docs/security.md. Each case makes a path and a body.
+"""Requests at the limits of docs/reference/security.md. Each case makes a path and a body.
 
 A case is answered with 200, unless its name says that it is refused.
 """

@@ -1,4 +1,4 @@
-# The gateway, a llama.cpp server, Prometheus and Grafana. See docs/operations.md.
+# The gateway, a llama.cpp server, Prometheus and Grafana. See docs/reference/operations.md.
 name: modelyard
 
 x-service: &service

@@ -1,4 +1,4 @@
-"""Prints the figures of docs/scale.md, and exits with 1 if one misses its target. For Linux."""
+"""Prints the figures of the cluster benchmark, and exits with 1 if one misses its target. For Linux."""
 
 import resource
 import sys

@@ -1,4 +1,4 @@
-# The gateway's config under compose.yaml. docs/configuration.md lists every key.
+# The gateway's config under compose.yaml. docs/reference/configuration.md lists every key.
 server:
   grace: 60s # keep it below stop_grace_period in compose.yaml
   database: /var/lib/modelyard/modelyard.db # in the volume `database`

@@ -1,4 +1,4 @@
-# Both gateways' config under compose.replicas.yaml. docs/configuration.md lists every key.
+# Both gateways' config under compose.replicas.yaml. docs/reference/configuration.md lists every key.
 server:
   grace: 60s # keep it below stop_grace_period in compose.yaml
   database: /var/lib/modelyard/modelyard.db # gateways on several machines need PostgreSQL

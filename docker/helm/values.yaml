@@ -1,4 +1,4 @@
-# See docs/kubernetes.md.
+# See docs/reference/kubernetes.md.
 
 image:
   repository: "" # Build docker/Dockerfile, and push it to a registry of yours.
@@ -14,7 +14,7 @@ secrets:
   redis: {name: "", key: redis-url} # Without it, each gateway counts keys' limits by itself.
   huggingFaceToken: {name: "", key: hugging-face-token}
 
-# The gateways' config file, as in docs/configuration.md. The chart adds the secrets above, the
+# The gateways' config file, as in docs/reference/configuration.md. The chart adds the secrets above, the
 # drain's times and the vLLM pool. Running gateways reload it when it changes.
 config:
   server: {}

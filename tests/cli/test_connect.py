@@ -52,7 +52,8 @@ async def test_the_manual_shows_what_it_prints(gateway, connect, client):
     status, settings, _ = await connect(client)
     assert status == 0
     assert (
-        f"\n{settings.replace(gateway.url, ADDRESS)}```" in (ROOT / "docs/clients.md").read_text()
+        f"\n{settings.replace(gateway.url, ADDRESS)}```"
+        in (ROOT / "docs/reference/clients.md").read_text()
     )
 
 

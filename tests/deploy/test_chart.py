@@ -17,7 +17,7 @@ from tests.parts.programs import ROOT, program
 pytestmark = pytest.mark.real
 
 GATEWAY, POOL = "yard-modelyard", "yard-modelyard-vllm"
-MANUAL = (ROOT / "docs/kubernetes.md").read_text()
+MANUAL = (ROOT / "docs/reference/kubernetes.md").read_text()
 SECRETS = {"database-url": "postgresql://yard:p@db/yard", "redis-url": "redis://valkey"}
 
 

@@ -1,4 +1,4 @@
-"""docs/operations.md lists what the code has, and nothing else."""
+"""docs/reference/operations.md lists what the code has, and nothing else."""
 
 import re
 
@@ -10,7 +10,7 @@ from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import on, serving, streamed_text
 from tests.parts.programs import ROOT
 
-MANUAL = (ROOT / "docs/operations.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/reference/operations.md").read_text("utf-8")
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.parts.programs import ROOT
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    return (ROOT / "docs/reference" / f"{name}.md").read_text()
 
 
 def section(heading):
@@ -44,9 +44,9 @@ def test_defaults_and_roles_are_listed():
 
 @pytest.mark.parametrize("adapter", registry.BUILT_IN)
 def test_each_adapters_page_has_its_keys(adapter):
-    text = page(f"engines/{adapter.replace('.', '-')}")
+    text = page(f"../engines/{adapter.replace('.', '-')}")
     if "(local.md" in text:
-        text += page("engines/local")
+        text += page("../engines/local")
     assert [key for key in registry.find(adapter).model_fields if f"`{key}`" not in text] == []
 
 

@@ -36,7 +36,7 @@ def formats():
 
 
 def manual():
-    return (ROOT / "docs/tools.md").read_text("utf-8")
+    return (ROOT / "docs/reference/tools.md").read_text("utf-8")
 
 
 def markers(text):

@@ -1,4 +1,4 @@
-"""Each limit of docs/security.md lets in what is under it, and refuses what is over."""
+"""Each limit of docs/reference/security.md lets in what is under it, and refuses what is over."""
 
 import json
 

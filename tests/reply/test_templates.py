@@ -134,7 +134,7 @@ def test_nearly_every_template_round_trips(outcomes, understood):
 
 
 def test_the_docs_list_the_templates_that_do_and_those_that_do_not(outcomes, understood):
-    page = (ROOT / "docs/tools.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/tools.md").read_text("utf-8")
     table = page.partition("| Format | Templates |")[2].partition("\n\n")[0]
     rows = re.findall(r"^\| (\S+) \| (.+) \|$", table, re.MULTILINE)[1:]
     listed = {family: re.findall(r"`(.+?)`", names) for family, names in rows}

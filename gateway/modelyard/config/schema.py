@@ -1,4 +1,4 @@
-"""Every key of the config file, apart from the adapters' own. docs/configuration.md lists them."""
+"""Every key of the config file, apart from the adapters' own. The manual lists them."""
 
 import hashlib
 from collections.abc import Iterator

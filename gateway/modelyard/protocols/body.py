@@ -1,4 +1,4 @@
-"""A request's bytes, as a JSON object of bounded shape. docs/security.md lists the limits."""
+"""A request's bytes, as a JSON object of bounded shape. The manual lists the limits."""
 
 import gc
 from codecs import BOM_UTF8

@@ -1,4 +1,4 @@
-"""Each client's settings, as a template in this folder. docs/clients.md shows the same texts."""
+"""Each client's settings, as a template in this folder. The manual shows the same texts."""
 
 from dataclasses import dataclass
 
