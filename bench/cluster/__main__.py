@@ -1,4 +1,4 @@
-"""Prints the figures of the cluster benchmark, and exits with 1 if one misses its target. For Linux."""
+"""The cluster benchmark, for Linux. It exits with 1 if a figure misses its target."""
 
 import resource
 import sys
