@@ -1,4 +1,4 @@
-# The gateway, a llama.cpp server, Prometheus and Grafana. See docs/reference/operations.md.
+# The gateway, a llama.cpp server, Prometheus and Grafana. See docs/team.md.
 name: modelyard
 
 x-service: &service

@@ -12,12 +12,12 @@ from modelyard.cli.overrides import configure
 from tests.agents.namespace import run_inside
 from tests.deploy.chart import CHART, EVERYTHING, IMAGE, LEAST, MODEL, helm, render
 from tests.parts.config_map import project
+from tests.parts.examples import blocks
 from tests.parts.programs import ROOT, program
 
 pytestmark = pytest.mark.real
 
 GATEWAY, POOL = "yard-modelyard", "yard-modelyard-vllm"
-MANUAL = (ROOT / "docs/reference/kubernetes.md").read_text()
 SECRETS = {"database-url": "postgresql://yard:p@db/yard", "redis-url": "redis://valkey"}
 
 
@@ -162,8 +162,10 @@ def test_a_mistake_in_the_values_is_named(values, why):
 
 
 def test_the_manuals_values_give_a_valid_config(config_of):
-    examples = re.findall(r"```yaml\n(.*?)```", MANUAL, re.S)
-    assert examples
+    examples = [
+        text for text in blocks("yaml").values() if re.search("^(image|secrets):", text, re.M)
+    ]
+    assert len(examples) == 2
     for example in examples:
         assert config_of(render(IMAGE | yaml.safe_load(example))).models
 

@@ -1,16 +1,22 @@
-"""docs/reference/operations.md lists what the code has, and nothing else."""
+"""The manual's pages for admins list what the code has, and their commands work as written."""
 
+import asyncio
+import json
+import os
 import re
+import subprocess
 
 import pytest
 import yaml
 
 from modelyard.telemetry.gauges import StatusGauges
+from tests.parts.examples import blocks
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import on, serving, streamed_text
 from tests.parts.programs import ROOT
 
-MANUAL = (ROOT / "docs/reference/operations.md").read_text("utf-8")
+PAGES = ("docker", "keys", "monitoring", "operations")
+MANUAL = "".join((ROOT / f"docs/reference/{name}.md").read_text("utf-8") for name in PAGES)
 
 
 @pytest.fixture
@@ -67,3 +73,25 @@ async def test_the_macs_entry_puts_one_gateway_behind_another(monkeypatch):
         serving({"mac": entry | {"url": f"{mac.url}/v1"}}) as front,
     ):
         assert streamed_text(await front.chat(stream=True)) == "Hello, world!"
+
+
+async def test_the_team_guides_requests_work_in_their_order(tmp_path):
+    steps = [text for name, text in blocks("sh").items() if re.match("team-.*curl", name + text)]
+    keys = [{"name": "admin", "key": "secret", "admin": True}]
+    async with (
+        FakeLlama() as engine,
+        serving({"chat": on(engine)}, keys=keys, database=str(tmp_path / "db")) as gateway,
+    ):
+        line = ["sh", "-ec", "echo\n".join(steps).replace("localhost:8000", gateway.url)]
+        environment = os.environ | {"MODELYARD_API_KEY": "secret"}
+        output = await asyncio.to_thread(subprocess.check_output, line, env=environment, text=True)
+    *answers, _header, usage = output.splitlines()
+    reply, reload, ann, changed, nightly = map(json.loads, answers)
+    assert reply["choices"][0]["message"]["content"] == "Hello, world!"
+    assert reload == {"status": "reloaded"}
+    assert (ann["key"][:3], changed["limits"]["concurrent"], nightly["name"]) == (
+        "my-",
+        2,
+        "nightly",
+    )
+    assert usage.startswith("admin,")

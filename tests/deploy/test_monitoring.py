@@ -125,7 +125,7 @@ async def test_every_panel_has_data_from_a_new_gateways_first_requests(
 
 
 def test_every_metric_is_on_the_dashboard_or_in_an_alert():
-    page = (ROOT / "docs/reference/operations.md").read_text()
+    page = (ROOT / "docs/reference/monitoring.md").read_text()
     documented = set(re.findall(r"^\| `(modelyard_\w+)`", page, re.MULTILINE))
     expressions = " ".join([*rules().values(), *(expression for _, expression, _ in queries())])
     queried = {name.removesuffix("_bucket") for name in re.findall(r"modelyard_\w+", expressions)}

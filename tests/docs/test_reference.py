@@ -67,5 +67,5 @@ def test_every_error_code_is_listed_with_its_status():
 async def test_every_route_is_listed():
     async with FakeLlama() as engine, serving({"chat": on(engine)}) as gateway:
         paths = {route.path.replace(":.+", "") for route in gateway.daemon.app.routes}
-    text = page("api") + page("operations") + page("console") + page("ollama")
+    text = "".join(map(page, ["api", "operations", "keys", "console", "ollama"]))
     assert [path for path in paths if path not in text and not path.startswith("/console")] == []
