@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from modelyard.config import Config
-from modelyard.prompt.files import FileReader
+from modelyard.prompt.attachments.reader import AttachmentReader
 from modelyard.read_ahead import ReadAhead
 from modelyard.request import RequestContext
 from modelyard.request.errors import NotFound
@@ -26,7 +26,7 @@ class Gateway:
         """`observers` are the caller's own. Those that every request has are listed here."""
         self.telemetry = telemetry
         self.catalog = Catalog(telemetry)
-        self.files = FileReader()
+        self.attachments = AttachmentReader()
         read_ahead = ReadAhead(self.catalog, lambda: self.requests.running.values(), telemetry)
         observers = [telemetry.metrics.record, self._count_hits, read_ahead.observe, *observers]
         self.requests = Lifecycle(observers, telemetry.log)

@@ -5,19 +5,19 @@ route -> render -> failover(prompt adapter) -> parse -> check
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from modelyard import reply
 from modelyard.gateway import Gateway
-from modelyard.prompt import attachments
 from modelyard.prompt.size import refuse_enormous
 from modelyard.reply.choices import Choice, Collector, Send, interleave
 from modelyard.request import Request, RequestContext
+from modelyard.request.events import Emit, Write, without_logprobs
 from modelyard.request.neutral import rename_field
-from modelyard.request.transcript import Write
 from modelyard.request.turn import Turn
 from modelyard.routing.affinity import opening
 from modelyard.routing.failover import Failover
@@ -26,7 +26,7 @@ from modelyard.routing.generation import Generation
 from modelyard.routing.model import Model
 from modelyard.routing.profile import Capability, Profile
 from modelyard.routing.relay import relay
-from modelyard_adapters.contract import Prompt
+from modelyard_adapters.contract import Prompt, PromptAdapter
 from modelyard_adapters.errors import ContextExceeded, InvalidRequest, ModelyardError
 from modelyard_adapters.events import Event, Finish, Usage
 from modelyard_adapters.tasks import Chat, Completion, Sampling, Task
@@ -34,6 +34,7 @@ from modelyard_adapters.tasks import Chat, Completion, Sampling, Task
 SEED_STRIDE = 0x9E3779B1  # so that the second choice of seed 1 is not the first of seed 2
 
 Input = Chat | Completion
+T = TypeVar("T")
 
 
 async def generate(gateway: Gateway, request: Request, context: RequestContext, send: Send) -> None:
@@ -47,8 +48,7 @@ async def generate(gateway: Gateway, request: Request, context: RequestContext, 
         take = held.send if context.has_fallback and not context.streamed else send
         try:
             async with model.use(context) as profile:
-                inputs = [await _read(gateway, profile, i, context) for i in request.inputs]
-                choices = await _Run(model, profile, context).prepare(request, inputs, take)
+                choices = await _Run(gateway, model, profile, context).prepare(request, take)
                 await interleave(choices, model.pool.slots)
             await held.pass_on(send)
         except ModelyardError as error:
@@ -69,14 +69,14 @@ async def tokenize(gateway: Gateway, request: Request, context: RequestContext) 
     """The ids of the prompt that `generate` would send."""
     async with _use(gateway, request.model, context) as run:
         run.profile.require(Capability.TOKENIZE)
-        return await run.token_ids(await _prompt(gateway, run, request))
+        return await run.token_ids(await run.first_prompt(request))
 
 
 async def apply_template(gateway: Gateway, request: Request, context: RequestContext) -> str:
     """The prompt that `generate` would send."""
     async with _use(gateway, request.model, context) as run:
         run.profile.require(Capability.TAKE_PROMPTS)
-        return (await _prompt(gateway, run, request)).text
+        return (await run.first_prompt(request)).text
 
 
 async def detokenize(
@@ -86,7 +86,7 @@ async def detokenize(
         try:
             run.profile.require(Capability.TOKENIZE)
             refuse_enormous(ids, run.profile.info)
-            return await Generation(Failover(run.model, context), Usage()).detokenize(ids)
+            return await run.ask(lambda adapter: adapter.detokenize(ids))
         except InvalidRequest as error:
             rename_field(error, {"prompt": "tokens", "tokenize": "tokens"})
             raise
@@ -96,27 +96,28 @@ async def detokenize(
 class _Run:
     """One request on one loaded model."""
 
+    gateway: Gateway
     model: Model
     profile: Profile
     context: RequestContext
 
-    async def prepare(self, request: Request, inputs: Sequence[Input], send: Send) -> list[Choice]:
+    async def prepare(self, request: Request, send: Send) -> list[Choice]:
         """The choices, ready to run. All that can refuse the request is done before it queues."""
         self.profile.require(Capability.GENERATE)
         if request.tokenize:
             self.profile.require(Capability.TOKENIZE)
         choices: list[Choice] = []
-        for input in inputs:
+        for input in request.inputs:
             if choices:
                 await asyncio.sleep(0)  # a thousand prompts in one turn would stall other streams
-            task = _task(self.model, self.profile, request, input)
+            task = self._task(request, await self._read(input))
             guarantees = await reply.check(task, self.model.schemas)
             prompt = None
             if self.profile.can(Capability.TAKE_PROMPTS):
-                prompt = await self.render(task.input)
+                prompt = await self._render(task.input)
                 if request.tokenize:
                     self.context.prompt_ids = await self.token_ids(prompt)
-            conversation = self._conversation(request, input)
+            conversation = self._conversation(request, task.input)
             for number in range(request.n):
                 self.context.usages.append(usage := Usage())
                 failover = Failover(self.model, self.context, conversation, self.profile)
@@ -128,19 +129,50 @@ class _Run:
                 )
         return choices
 
-    async def render(self, input: Input) -> Prompt:
+    async def first_prompt(self, request: Request) -> Prompt:
+        if isinstance(request.inputs[0], Chat) and not self.profile.chat_format.has_template:
+            self.profile.require(Capability.GENERATE)  # A template would not help a reranker.
+        return await self._render(await self._read(request.inputs[0]))
+
+    def token_ids(self, prompt: Prompt) -> Awaitable[list[int]]:
+        return self.ask(lambda adapter: adapter.tokenize(prompt))
+
+    def ask(self, question: Callable[[PromptAdapter], Awaitable[T]]) -> Awaitable[T]:
+        """Ask any replica's tokenizer a question, for which no slot is needed."""
+        return Failover(self.model, self.context).call(question)
+
+    async def _read(self, input: Input) -> Input:
+        """The input with its attachments read, and with the model's defaults for its template."""
+        if not isinstance(input, Chat):
+            return input
+        chat, left_out = await self.gateway.attachments.read(
+            input,
+            sees=self.profile.can(Capability.SEE),
+            image_hosts=self.gateway.config.server.image_hosts,
+        )
+        self.context.omissions += ["attachment"] * left_out
+        return self.model.config.defaults.apply_to(chat)
+
+    def _task(self, request: Request, input: Input) -> Task:
+        """What is asked for one input, with the model's defaults where the request is silent."""
+        defaults = self.model.config.defaults
+        hints = request.sampling_hints if self.profile.can(Capability.TAKE_PROMPTS) else {}
+        sampling = Sampling(**defaults.for_sampling | hints | request.sampling)
+        stop = defaults.stop if request.stop is None else request.stop
+        if input.schema is not None or input.pattern is not None:
+            stop = None  # A stop string could only cut the answer short of being valid.
+        return Task(input, sampling, stop or ())
+
+    async def _render(self, input: Input) -> Prompt:
         if isinstance(input, Chat):
             return await self.profile.chat_format.prompt(input, self._find_controls)
         prompt = Prompt((input.prompt,) if isinstance(input.prompt, str) else input.prompt)
         refuse_enormous((*prompt.segments, input.suffix or ""), self.profile.info)
         return prompt
 
-    def token_ids(self, prompt: Prompt) -> Awaitable[list[int]]:
-        return Failover(self.model, self.context).call(lambda adapter: adapter.tokenize(prompt))
-
     def _find_controls(self, text: str) -> Awaitable[Collection[str]]:
         refuse_enormous((text,), self.profile.info)
-        return Failover(self.model, self.context).call(lambda adapter: adapter.find_controls(text))
+        return self.ask(lambda adapter: adapter.find_controls(text))
 
     def _conversation(self, request: Request, input: Input) -> str | None:
         """The name that brings a conversation back to its replica, where there is a choice."""
@@ -167,12 +199,12 @@ class _Run:
         guarantees: reply.Guarantees,
         prompt: Prompt | None,
         usage: Usage,
-        emit: reply.Emit,
+        emit: Emit,
     ) -> None:
         """Run one choice. It has a `prompt` if the model takes prompts."""
         chat_format, generation = self.profile.chat_format, Generation(failover, usage)
 
-        def write_once(task: Task, emit: reply.Emit) -> Awaitable[Finish]:
+        def write_once(task: Task, emit: Emit) -> Awaitable[Finish]:
             if prompt:
                 return reply.write(task, guarantees, prompt, chat_format, generation, emit)
             return reply.verify(guarantees, relay(failover, task, usage), emit)
@@ -196,7 +228,7 @@ class _Run:
         if self.context.first_token is None:
             self.context.first_token = self.context.elapsed
         if turn := self.context.turn:
-            turn.record(event)
+            turn.events.append(without_logprobs(event))
         return send(index, event)
 
 
@@ -206,14 +238,7 @@ async def _use(gateway: Gateway, name: str | None, context: RequestContext) -> A
     model = gateway.catalog.find(name, context.allowed)
     context.assign(model.name)
     async with model.use(context) as profile:
-        yield _Run(model, profile, context)
-
-
-async def _prompt(gateway: Gateway, run: _Run, request: Request) -> Prompt:
-    if isinstance(request.inputs[0], Chat) and not run.profile.chat_format.has_template:
-        run.profile.require(Capability.GENERATE)  # A template would not help a reranker.
-    input = await _read(gateway, run.profile, request.inputs[0], run.context)
-    return await run.render(_with_defaults(run.model, input))
+        yield _Run(gateway, model, profile, context)
 
 
 def _is_unfit(request: Request, error: ModelyardError) -> bool:
@@ -224,42 +249,6 @@ def _is_unfit(request: Request, error: ModelyardError) -> bool:
     """
     may_cut = error.code == ContextExceeded.code and request.history != "whole"
     return isinstance(error, InvalidRequest) and not may_cut
-
-
-async def _read(gateway: Gateway, profile: Profile, input: Input, context: RequestContext) -> Input:
-    """The input with its attachments as this model can read them."""
-    if not isinstance(input, Chat):
-        return input
-    chat, left_out = await attachments.read(
-        input,
-        sees=profile.can(Capability.SEE),
-        image_hosts=gateway.config.server.image_hosts,
-        files=gateway.files,
-    )
-    context.omissions += ["attachment"] * left_out
-    return chat
-
-
-def _task(model: Model, profile: Profile, request: Request, input: Input) -> Task:
-    """What is asked for one input, with the model's defaults for what the request leaves out."""
-    defaults = model.config.defaults
-    hints = request.sampling_hints if profile.can(Capability.TAKE_PROMPTS) else {}
-    sampling = Sampling(**defaults.for_sampling | hints | request.sampling)
-    stop = defaults.stop if request.stop is None else request.stop
-    if input.schema is not None or input.pattern is not None:
-        stop = None  # it could only cut the answer short of being valid
-    return Task(_with_defaults(model, input), sampling, stop or ())
-
-
-def _with_defaults(model: Model, input: Input) -> Input:
-    defaults = model.config.defaults
-    if isinstance(input, Chat) and (defaults.reasoning_effort or defaults.chat_template_kwargs):
-        return replace(
-            input,
-            reasoning_effort=input.reasoning_effort or defaults.reasoning_effort,
-            template_kwargs=(defaults.chat_template_kwargs or {}) | input.template_kwargs,
-        )
-    return input
 
 
 def _reseeded(task: Task, number: int) -> Task:

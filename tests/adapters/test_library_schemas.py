@@ -10,7 +10,7 @@ from typing import Annotated
 import pydantic
 import pytest
 
-from modelyard.prompt.schemas import Schemas
+from modelyard.schemas import Schemas
 from modelyard_adapters.gbnf.schema import write_grammar
 from tests.adapters.test_llama_schemas import assert_takes_only, integer, number, record, string
 from tests.parts import tiny

@@ -9,8 +9,8 @@ import httpx
 import pytest
 from pydantic import BaseModel, Field
 
-from modelyard.prompt.schemas import Schemas
-from modelyard.prompt.schemas.formats import pattern_of
+from modelyard.schemas import Schemas
+from modelyard.schemas.formats import pattern_of
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.gbnf import grammars
 from modelyard_adapters.gbnf.schema import START, write_grammar

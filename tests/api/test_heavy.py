@@ -13,7 +13,7 @@ from modelyard.protocols import base, encoding
 from modelyard.protocols.chat import ChatExchange
 from modelyard.protocols.encoding import EncodedArray
 from modelyard.reply.choices import LOGPROBS_PER_TURN, paced
-from modelyard.request.held import HeldEvents
+from modelyard.request.events import HeldEvents
 from modelyard.routing import failover
 from modelyard.server import model_routes, response_writer, route
 from modelyard_adapters.events import CallStart, Logprob, Text

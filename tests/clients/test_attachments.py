@@ -2,8 +2,8 @@
 
 import pytest
 
-from modelyard.prompt import attachments, images
-from modelyard.prompt.files import FileReader
+from modelyard.prompt.attachments import images
+from modelyard.prompt.attachments.reader import AttachmentReader
 from modelyard_adapters.tasks import Chat, Image, Message
 from tests.clients.samples import png
 from tests.parts import models
@@ -241,7 +241,7 @@ async def test_a_long_session_loses_its_oldest_images_in_steps(monkeypatch):
     lost = []
     for length in range(8, 15):
         chat = Chat((Message("tool", (Image(PNG),)),) * length)
-        chat, count = await attachments.read(chat, sees=True, image_hosts=(), files=FileReader())
+        chat, count = await AttachmentReader().read(chat, sees=True, image_hosts=())
         is_note = [isinstance(message.content, str) for message in chat.messages]
         assert is_note == [True] * count + [False] * (length - count)
         lost.append(count)
@@ -254,7 +254,7 @@ async def test_the_note_for_a_forwarded_screenshot_joins_the_result():
         Message("tool", "Read.", call_id="a"),
         Message("user", ("Attached media from tool result:", Image(PNG))),
     )
-    chat, _ = await attachments.read(Chat(messages), sees=False, image_hosts=(), files=FileReader())
+    chat, _ = await AttachmentReader().read(Chat(messages), sees=False, image_hosts=())
     _, result = chat.messages
     assert (result.role, result.call_id) == ("tool", "a")
     assert result.content.startswith(f"Read.\n\nAttached media from tool result:\n{UNSEEN}")

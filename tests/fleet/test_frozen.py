@@ -28,8 +28,8 @@ class Crowded(FakeLlama):
 @pytest.fixture(autouse=True)
 def impatient(quick, monkeypatch):
     monkeypatch.setattr("modelyard_adapters.llama_cpp.adapter.PROBE_SECONDS", 1)
-    monkeypatch.setattr("modelyard.routing.pulse.FROZEN_SECONDS", 0.5)
-    monkeypatch.setattr("modelyard.routing.pulse.LOST_SECONDS", 0.5)
+    monkeypatch.setattr("modelyard.routing.liveness.FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr("modelyard.routing.liveness.LOST_SECONDS", 0.5)
 
 
 async def under_way(gateway, **options):

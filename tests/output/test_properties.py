@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modelyard.output.content import StopMatcher
 from modelyard.output.formats import FORMATS
 from modelyard.output.layout import TOKEN
 from modelyard.output.values import Values
+from modelyard.reply.stops import StopMatcher
 from tests.output.reading import parser_for, read
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

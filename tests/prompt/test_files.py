@@ -6,8 +6,9 @@ import sys
 import psutil
 import pytest
 
-from modelyard.prompt import attachments, files
-from modelyard.prompt import pdf as pdf_reader
+from modelyard.prompt.attachments import files
+from modelyard.prompt.attachments import pdf as pdf_reader
+from modelyard.prompt.attachments.reader import AttachmentReader
 from modelyard.request.parts import File, compose
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.tasks import Chat, Message
@@ -20,8 +21,8 @@ BASE64 = encoded(TEXT.encode())
 
 async def read(*attached, reader=None, later=()):
     chat = Chat((compose("user", attached), *later))
-    reader = reader or files.FileReader()
-    chat, _ = await attachments.read(chat, sees=False, image_hosts=(), files=reader)
+    reader = reader or AttachmentReader()
+    chat, _ = await reader.read(chat, sees=False, image_hosts=())
     return chat.messages[0].content
 
 
@@ -102,7 +103,7 @@ async def test_limits(monkeypatch, module, limit, value, data, words):
 
 async def test_a_slow_pdf_is_stopped_and_is_not_tried_again(monkeypatch):
     monkeypatch.setattr(pdf_reader, "SECONDS", 1)
-    file, reader, later = endless(), files.FileReader(), [Message("user", "Go on.")]
+    file, reader, later = endless(), AttachmentReader(), [Message("user", "Go on.")]
     note = await read(file, reader=reader, later=later)
     assert (note, children()) == ("[A file was left out: it takes more than 1 s to read.]", [])
     monkeypatch.setattr(pdf_reader, "SECONDS", 2)
@@ -126,7 +127,7 @@ async def test_a_pdf_that_inflates_is_stopped(monkeypatch):
 
 async def test_only_recent_pdfs_are_remembered_and_no_failure_of_the_reader(monkeypatch):
     monkeypatch.setattr(files, "CACHE_FILES", 1)
-    reader, old, new = files.FileReader(), File(encoded(pdf("Old"))), File(encoded(pdf("New")))
+    reader, old, new = AttachmentReader(), File(encoded(pdf("Old"))), File(encoded(pdf("New")))
     await read(old, reader=reader)
     await read(new, reader=reader)
     with monkeypatch.context() as patch:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from modelyard.prompt.history import read_arguments
+from modelyard.prompt.tools import read_arguments
 from modelyard_adapters.tasks import Message, Tool, ToolCall
 from tests.prompt.chats import (
     CHATML,

@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 from PIL import Image as Pillow
 
-from modelyard.prompt import attachments, images, pictures, transfer
-from modelyard.prompt.files import FileReader
+from modelyard.prompt.attachments import image_decoder, images, sliced_base64
+from modelyard.prompt.attachments.reader import AttachmentReader
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.tasks import Chat, Image
 from tests.parts.gateway import until
@@ -29,8 +29,8 @@ def data_url(data):
 
 
 async def inline(chat, hosts, reader=None):
-    reader = reader or FileReader()
-    chat, _ = await attachments.read(chat, sees=True, image_hosts=hosts, files=reader)
+    reader = reader or AttachmentReader()
+    chat, _ = await reader.read(chat, sees=True, image_hosts=hosts)
     return chat
 
 
@@ -54,7 +54,7 @@ async def test_a_plain_image_keeps_its_bytes_and_gets_its_true_type(kind):
 
 @pytest.mark.parametrize("slice_size", [3, 33, 3000])
 async def test_base64_may_be_wrapped_url_safe_or_unpadded(monkeypatch, slice_size):
-    monkeypatch.setattr(transfer, "_SLICE", slice_size)
+    monkeypatch.setattr(sliced_base64, "_SLICE", slice_size)
     data = encode("JPEG")
     text = base64.urlsafe_b64encode(data).decode().rstrip("=")
     assert (await take(f"DATA:;base64,{text[:76]}\r\n{text[76:]}\n")).read() == data
@@ -117,7 +117,7 @@ async def test_a_requests_images_share_their_limits(monkeypatch, limit):
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])
 async def test_a_huge_image_is_scaled_down_for_the_engine(monkeypatch, kind):
-    monkeypatch.setattr(pictures, "ENGINE_PIXELS", 200)
+    monkeypatch.setattr(image_decoder, "ENGINE_PIXELS", 200)
     image = await take(data_url(encode(kind, size=(80, 40))))
     picture = Pillow.open(io.BytesIO(image.read()))
     assert (picture.format, picture.size) == (kind, (20, 10))
@@ -130,13 +130,18 @@ async def test_an_image_that_is_refused_for_its_model_or_size_is_never_decoded(
     chat = Chat((user((Image(data_url(encode(mode="1", color=0, size=(side, side)))),)),))
     monkeypatch.setattr(Pillow.core, "new", lambda *_: pytest.fail("It was decoded."))
     with pytest.raises(InvalidRequest, match="pixels" if sees else "text alone"):
-        await attachments.read(chat, sees=sees, image_hosts=(), files=FileReader())
+        await AttachmentReader().read(chat, sees=sees, image_hosts=())
 
 
 async def test_large_images_take_turns_and_hold_up_no_other_work(monkeypatch):
     monkeypatch.setattr(asyncio.get_running_loop(), "_default_executor", ThreadPoolExecutor(1))
-    monkeypatch.setattr(pictures, "SMALL_PIXELS", 100)
-    large, begun, go_on, real = encode(size=(20, 20)), [], threading.Event(), pictures._is_portable
+    monkeypatch.setattr(image_decoder, "SMALL_PIXELS", 100)
+    large, begun, go_on, real = (
+        encode(size=(20, 20)),
+        [],
+        threading.Event(),
+        image_decoder._is_portable,
+    )
 
     def slow_if_large(picture):
         if picture.width == 20:
@@ -144,8 +149,8 @@ async def test_large_images_take_turns_and_hold_up_no_other_work(monkeypatch):
             assert go_on.wait(60)
         return real(picture)
 
-    monkeypatch.setattr(pictures, "_is_portable", slow_if_large)
-    reader = FileReader()
+    monkeypatch.setattr(image_decoder, "_is_portable", slow_if_large)
+    reader = AttachmentReader()
     first = asyncio.create_task(take(data_url(large), reader=reader))
     await until(lambda: begun)
     others = asyncio.gather(*(take(data_url(large), reader=reader) for _ in range(8)))

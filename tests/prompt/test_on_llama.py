@@ -3,7 +3,7 @@
 import pytest
 
 from modelyard.prompt.chat_format import ChatFormat
-from modelyard.prompt.schemas import Schemas
+from modelyard.schemas import Schemas
 from modelyard_adapters.contract import Job, Piece, Prompt
 from modelyard_adapters.llama_cpp.settings import LlamaCppSettings
 from modelyard_adapters.tasks import Chat, Message, Sampling, Tool

@@ -8,7 +8,7 @@ import pytest
 
 from modelyard.output.formats import FORMATS
 from modelyard.output.parser import Parser
-from modelyard.prompt.schemas import Schemas
+from modelyard.schemas import Schemas
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.gbnf.schema import write_grammar
 from modelyard_adapters.tasks import Tool

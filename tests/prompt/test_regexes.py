@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modelyard.prompt.schemas import Schemas, regexes
+from modelyard.schemas import Schemas, regexes
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.regexes import Irregular, alternatives, one_of, trees
 from modelyard_adapters.regexes.parsing import parse

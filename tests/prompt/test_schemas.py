@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from modelyard.prompt import schemas
-from modelyard.prompt.schemas import Schemas, strings, validation
+from modelyard import schemas
+from modelyard.schemas import Schemas, strings, validation
 from modelyard_adapters.errors import InvalidRequest
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}

@@ -3,8 +3,8 @@
 import pytest
 
 from modelyard.prompt import template as template_module
-from modelyard.prompt.sandbox import compile_template
 from modelyard.prompt.template import Template
+from modelyard.prompt.template.sandbox import compile_template
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.tasks import Chat, Message, ToolCall
 from tests.parts import models

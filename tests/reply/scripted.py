@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from modelyard import reply
 from modelyard.output.formats import FORMATS
 from modelyard.prompt.chat_format import ChatFormat
-from modelyard.prompt.schemas import Schemas
+from modelyard.schemas import Schemas
 from modelyard_adapters.contract import End, ModelInfo, Piece, Prompt, Start
 from modelyard_adapters.events import CallArguments, CallStart, Logprob, Reasoning, Text, Usage
 from modelyard_adapters.tasks import Chat, Message, Sampling, Task, Tool

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from modelyard import reply as replies
-from modelyard.prompt.schemas import Schemas
 from modelyard.reply.guarantees import InvalidOutput
+from modelyard.schemas import Schemas
 from modelyard_adapters.contract import Prompt
 from modelyard_adapters.errors import ContextExceeded, InvalidRequest
 from modelyard_adapters.events import CallArguments, CallStart

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from modelyard.prompt.schemas import Schemas
 from modelyard.reply import check, verify
 from modelyard.reply.guarantees import InvalidOutput
+from modelyard.schemas import Schemas
 from modelyard_adapters.events import CallArguments, CallStart, Finish, Text, Usage
 from modelyard_adapters.tasks import Task
 from tests.reply.scripted import CITY, PING, WEATHER, Reply, chat

@@ -28,7 +28,7 @@ HONEST = {
 SECONDS = {
     "modelyard.routing.replica.FIRST_RETRY": 0.02,
     "modelyard.routing.replica.PROBE_INTERVAL": 0.5,
-    "modelyard.routing.pulse.FROZEN_SECONDS": 0.3,
+    "modelyard.routing.liveness.FROZEN_SECONDS": 0.3,
     "modelyard.routing.pool.REST_SECONDS": 0.1,
     "modelyard.routing.room.WAIT_SECONDS": 0.1,
     "modelyard.server.limits.REDIS_INTERVAL": 0.5,

@@ -6,7 +6,7 @@ import yaml
 
 from modelyard.config import Key
 from modelyard.config.reader import read_section
-from modelyard.config.secret import new_secret
+from modelyard.config.schema import new_secret
 from modelyard.request.errors import ConfigError
 from modelyard_adapters.errors import InvalidRequest
 

@@ -1,7 +1,9 @@
 """Every key of the config file, apart from the adapters' own. The manual lists them."""
 
 import hashlib
+import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -28,14 +30,14 @@ from modelyard.config.values import (
     Size,
     TemplateFile,
 )
-from modelyard.output import formats
+from modelyard.output.formats import FORMATS
 from modelyard.prompt.roles import Roles
 from modelyard.request.parameters import Parameters, Truncation
 from modelyard.request.validation import FieldError, suggestion
 from modelyard_adapters import registry
 from modelyard_adapters.calls import InputType, Kind
 from modelyard_adapters.settings import Section, Settings
-from modelyard_adapters.tasks import JSON
+from modelyard_adapters.tasks import JSON, Chat
 
 Digest = Annotated[
     str, StringConstraints(strip_whitespace=True, to_lower=True, pattern="^[0-9a-fA-F]{64}$")
@@ -97,12 +99,28 @@ class Key(Section):
         return hashlib.sha256(self.key.get_secret_value().strip().encode()).digest()
 
 
+def new_secret() -> tuple[str, str]:
+    """A new key's secret, and its digest as `Key.sha256` takes it."""
+    secret = f"my-{secrets.token_urlsafe(32)}"
+    return secret, hashlib.sha256(secret.encode()).hexdigest()
+
+
 class Defaults(Section, Parameters):
     truncate_prompt_tokens: Truncation | None = None
 
     @cached_property
     def for_sampling(self) -> JSON:
         return self.sampling()
+
+    def apply_to(self, chat: Chat) -> Chat:
+        """The chat with the default effort and template arguments, where it sets none itself."""
+        if not (self.reasoning_effort or self.chat_template_kwargs):
+            return chat
+        return replace(
+            chat,
+            reasoning_effort=chat.reasoning_effort or self.reasoning_effort,
+            template_kwargs=(self.chat_template_kwargs or {}) | chat.template_kwargs,
+        )
 
 
 class ModelConfig(Section):
@@ -151,8 +169,8 @@ class ModelConfig(Section):
     @field_validator("tool_format")
     @classmethod
     def _known_format(cls, name: str | None) -> str | None:
-        if name is not None and name not in formats.NAMES:
-            raise ValueError(f"this format is unknown; {suggestion(name, formats.NAMES)}")
+        if name is not None and name not in FORMATS:
+            raise ValueError(f"this format is unknown; {suggestion(name, FORMATS)}")
         return name
 
     @model_validator(mode="after")

@@ -15,7 +15,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from modelyard.prompt.sandbox import compile_template
+from modelyard.prompt.template.sandbox import compile_template
 
 T = TypeVar("T")
 SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from modelyard.output.calls.finder import CallFinder
 from modelyard.output.format import OutputFormat
 from modelyard.output.markers import markers
 from modelyard.output.prose import Prose
-from modelyard.output.runs import Runs
 from modelyard.output.scanner import Scanner, Steps
 from modelyard.output.spans import EMPTY_KINDS, Kind, Span
 from modelyard_adapters.tasks import Tool
@@ -22,8 +22,8 @@ class Parser:
         self.in_reasoning = False
         self._format = format
         self._scanner = Scanner(offset=-len(prefix))
-        self._runs = Runs(format.calls, tools, self._scanner) if tools else None
-        self._prose = Prose(self._scanner, self._emit, self._runs)
+        self._calls = CallFinder(format.calls, tools, self._scanner) if tools else None
+        self._prose = Prose(self._scanner, self._emit, self._calls)
         self._has_text = False
         self._spans: list[Span] = []
         self._steps = self._read_reply()
@@ -86,19 +86,19 @@ class Parser:
                 may_reason = bool(answer.open)
 
     def _read_calls(self, after_text: bool) -> Steps[bool]:
-        if self._runs is None:
+        if self._calls is None:
             return False
-        return (yield from self._runs.read(self._emit, after_text))
+        return (yield from self._calls.read(self._emit, after_text))
 
     def _read_fenced_calls(self) -> Steps[bool]:
         """Read the rest of the reply, if it has no text, and is nothing but calls in fences."""
-        if self._runs is None or self._has_text:
+        if self._calls is None or self._has_text:
             return False
-        return (yield from self._runs.read_fenced(self._emit))
+        return (yield from self._calls.read_fenced(self._emit))
 
     def _read_text(self) -> Steps[bool]:
         """Read text as far as a possible call, which gives False, or else through its end."""
-        triggers = self._runs.triggers if self._runs else ()
+        triggers = self._calls.triggers if self._calls else ()
         self._has_text = True
         marker = yield from self._prose.read("text", self._format.answer.close, triggers)
         if marker.strip() in triggers:
@@ -108,7 +108,7 @@ class Parser:
 
     def _read_reasoning(self) -> Steps[None]:
         closers = self._format.reasoning_markers.close
-        triggers = self._format.next_parts(tools=self._runs is not None)
+        triggers = self._format.next_parts(tools=self._calls is not None)
         self.in_reasoning = True
         yield from self._scanner.skip("\n")
         marker = yield from self._prose.read("reasoning", closers, triggers)

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from modelyard.output.markers import Markers, markers
-from modelyard.output.runs import Runs
+from modelyard.output.calls.finder import CallFinder
+from modelyard.output.markers import markers
 from modelyard.output.scanner import Scanner, Steps, discard
 from modelyard.output.spans import Emit, Kind
 
@@ -20,12 +20,12 @@ class Prose:
     to close, since one that never closes hides nothing.
     """
 
-    def __init__(self, scanner: Scanner, emit: Emit, runs: Runs | None) -> None:
+    def __init__(self, scanner: Scanner, emit: Emit, calls: CallFinder | None) -> None:
         self.streaming: Kind | None = None
         """The kind of prose that is being passed on, while the next marker is awaited."""
         self._scanner = scanner
         self._emit = emit
-        self._runs = runs
+        self._calls = calls
         self._quote = ""
         """The backticks or tildes that opened the quote, while one is open."""
         self._is_fence = False
@@ -94,9 +94,9 @@ class Prose:
         is_trigger = marker.strip() in triggers
         if marker.startswith("\n") and not self._is_fence:
             return False  # Backticks that are still open at the end of their line are no quote.
-        if is_trigger and self._runs:
+        if is_trigger and self._calls:
             scanner.unread(marker.strip())
-            if not (yield from scanner.look_ahead(self._runs.skip())):
+            if not (yield from scanner.look_ahead(self._calls.skip())):
                 yield from scanner.accept(marker.strip())
                 return True  # No call begins here, so it is text whether or not the quote closes.
         is_first = after_marker - len(marker) == self._quote_start
@@ -117,7 +117,7 @@ class Prose:
         if 0 < scanner.offset < self._unclosed_until:
             return False
         limit = "" if self._is_fence else "\n\n" if may_span_lines else "\n"
-        stops: Markers = markers(*_QUOTES, limit, *triggers)
+        stops = markers(*_QUOTES, limit, *triggers)
         while (marker := (yield from scanner.stream_until(stops, discard))) not in ("", limit):
             if marker in _QUOTES:
                 run = yield from self._read_run(marker)
@@ -125,11 +125,10 @@ class Prose:
                     return True
                 if self._is_fence and run == self._quote:
                     break  # Another fence opens, so this one was left open.
-            elif self._runs:
+            elif self._calls:
                 scanner.unread(marker)
                 start = scanner.offset
-                run_of_calls = yield from self._runs.skip()
-                if not (run_of_calls and run_of_calls.is_whole):
+                if (yield from self._calls.skip()) != "whole":
                     scanner.rewind(start)
                     yield from scanner.accept(marker)
         self._unclosed_until = scanner.offset

@@ -8,8 +8,8 @@ from typing import NoReturn
 from modelyard.output.detection import detect
 from modelyard.prompt.checkpoints import Framing
 from modelyard.prompt.escaping import Escaper, client_text
-from modelyard.prompt.reminders import find_interrupting_roles, fold_reminders
-from modelyard.prompt.rewriting import find_rewriting_roles
+from modelyard.prompt.reminders import fold_reminders
+from modelyard.prompt.rewriting import find_interrupting_roles, find_rewriting_roles
 from modelyard.prompt.roles import Roles
 from modelyard.prompt.template import Template, is_long
 from modelyard.prompt.tool_prompt import find_tool_prompt

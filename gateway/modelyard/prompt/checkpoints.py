@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
-from modelyard.output.probe import ANSWER, NAME, QUESTION, Probe, Render, shared_end, shared_start
+from modelyard.output.detection.probe import (
+    ANSWER,
+    NAME,
+    QUESTION,
+    Probe,
+    Render,
+    shared_end,
+    shared_start,
+)
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.messages import content_parts
 from modelyard_adapters.tasks import Chat, Message, Role, Tool, ToolCall

@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from modelyard.prompt.history import read_arguments
+from modelyard.prompt.tools import read_arguments
 from modelyard_adapters.contract import Segment, Verbatim
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.messages import join

@@ -7,25 +7,10 @@ the tools, and the engine's cache is lost. For them a reminder becomes part of t
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from modelyard.output.probe import NAME, Probe, Render
 from modelyard_adapters.messages import INSTRUCTION_ROLES, Content, join
-from modelyard_adapters.tasks import Chat, Message, Role, ToolCall
+from modelyard_adapters.tasks import Chat, Message, Role
 
 _OPEN, _CLOSE = "<system-reminder>", "</system-reminder>"
-
-
-def find_interrupting_roles(render: Render) -> frozenset[Role]:
-    """The roles in which a message after a tool's result changes the prompt before it."""
-    call = ToolCall("probe0001", NAME, "{}")
-    calling = Message("assistant", reasoning="Thought", calls=(call,))
-    loop = (calling, Message("tool", "probe_result", call_id=call.id))
-    # Some templates write past reasoning only while thinking is on.
-    probe = Probe(lambda chat, opened: render(replace(chat, reasoning_effort="high"), opened))
-    start = probe.history(*loop).partition("probe_result")[0]
-    roles: tuple[Role, ...] = ("system", "developer", "user")
-    return frozenset(
-        role for role in roles if not probe.history(*loop, Message(role, "Text")).startswith(start)
-    )
 
 
 def fold_reminders(chat: Chat, roles: Collection[Role]) -> Chat:

@@ -11,8 +11,8 @@ ALWAYS_COUNTED = 32_768
 """Tokens. Up to here the engine gives a true count quickly, however short its context."""
 
 
-def refuse_enormous(segments: Sequence[Segment], info: ModelInfo | None) -> None:
-    context = info.context_length if info else None
+def refuse_enormous(segments: Sequence[Segment], info: ModelInfo) -> None:
+    context = info.context_length
     if not context:
         return
     characters = sum(len(segment) for segment in segments if isinstance(segment, str))

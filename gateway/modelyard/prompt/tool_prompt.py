@@ -4,9 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from modelyard.output.probe import NAME, Probe, Render
-from modelyard.prompt.history import in_tags, read_arguments, results_as_user
-from modelyard.prompt.tools import write_tool
+from modelyard.output.detection.probe import NAME, Probe, Render
+from modelyard.prompt.tools import in_tags, read_arguments, results_as_user, write_tool
 from modelyard_adapters.messages import Content, join, split_opening
 from modelyard_adapters.tasks import Chat, Message, ToolCall
 

@@ -1,9 +1,15 @@
-"""Tools as the dictionaries that templates read."""
+"""Tools, past calls and their results, in the forms that a prompt writes them."""
 
+from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
-from modelyard_adapters.errors import InvalidRequest
-from modelyard_adapters.tasks import JSON, Tool
+import orjson
+
+from modelyard_adapters.messages import Content, join
+from modelyard_adapters.tasks import JSON, Message, Tool
+
+RESULT_OPEN, RESULT_CLOSE = "<tool_response>", "</tool_response>"
 
 
 def write_tool(tool: Tool) -> JSON:
@@ -15,32 +21,32 @@ def write_tool(tool: Tool) -> JSON:
     return {"type": "function", "function": function}
 
 
-def with_defaults(tool: Tool) -> Tool:
-    """The tool with every key that some template takes for granted."""
+def read_arguments(text: str) -> JSON:
+    """A past call's arguments as an object. What is not one is kept, under a key."""
+    value: Any = text.strip() or {}
     try:
-        parameters = _with_defaults({"type": "object", **(tool.parameters or {})})
-    except (AttributeError, TypeError, RecursionError):
-        raise InvalidRequest(f"{tool.name}'s parameters are no schema.", param="tools") from None
-    return Tool(tool.name, tool.description or "", parameters)
+        while isinstance(value, str):  # some clients encode twice
+            value = orjson.loads(value)
+    except orjson.JSONDecodeError:
+        pass
+    if value is None:
+        return {}
+    return value if isinstance(value, dict) else {"arguments": value}
 
 
-def _with_defaults(schema: Any) -> JSON:
-    full = {"description": "", **(schema if isinstance(schema, dict) else {})}
-    full["type"] = _one_type(full)
-    if full["type"] == "object":
-        properties = full.get("properties") or {}
-        full["properties"] = {name: _with_defaults(value) for name, value in properties.items()}
-        full["required"] = full.get("required") or []
-        full.setdefault("additionalProperties", {})
-    if full["type"] == "array":
-        full["items"] = _with_defaults(full.get("items"))
-    return full
+def in_tags(result: Content) -> Content:
+    """A tool's result in Hermes' tags."""
+    return join((RESULT_OPEN, result, RESULT_CLOSE), "\n")
 
 
-def _one_type(schema: JSON) -> str:
-    branches = schema.get("anyOf") or schema.get("oneOf") or ()
-    types = schema.get("type") or [b.get("type") for b in branches if isinstance(b, dict)]
-    if isinstance(types, str):
-        return types
-    fallback = "object" if "properties" in schema or "$ref" in schema else "string"
-    return next((name for name in types if isinstance(name, str) and name != "null"), fallback)
+def results_as_user(
+    messages: Sequence[Message], label: Callable[[Content], Content] = in_tags
+) -> list[Message]:
+    """Each run of tool results as one user message."""
+    turns: list[Message] = []
+    for role, run in groupby(messages, lambda message: message.role):
+        if role == "tool":
+            turns.append(Message("user", join([label(result.content) for result in run], "\n")))
+        else:
+            turns += run
+    return turns

@@ -4,15 +4,15 @@ from modelyard.prompt.chat_format import ChatFormat
 from modelyard.reply.chat import ChatWriter
 from modelyard.reply.completion import complete
 from modelyard.reply.guarantees import Guarantees, check
-from modelyard.reply.raw import Emit
 from modelyard.reply.retries import until_valid
 from modelyard.reply.upstream import verify
+from modelyard.request.events import Emit
 from modelyard.routing.generation import Generation
 from modelyard_adapters.contract import Prompt
 from modelyard_adapters.events import Finish
 from modelyard_adapters.tasks import Completion, Task
 
-__all__ = ["Emit", "Guarantees", "check", "until_valid", "verify", "write"]
+__all__ = ["Guarantees", "check", "until_valid", "verify", "write"]
 
 
 async def write(

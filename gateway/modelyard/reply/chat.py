@@ -11,12 +11,13 @@ from modelyard.output.bodies.json_text import Json
 from modelyard.output.parser import Unparsed
 from modelyard.output.values import Values
 from modelyard.prompt.chat_format import ChatFormat
-from modelyard.prompt.schemas import Regex, Schema
 from modelyard.reply.calls import Call, CallLog
 from modelyard.reply.free import FreePhase
 from modelyard.reply.guarantees import Guarantees, InvalidOutput
-from modelyard.reply.raw import MAX_CLOSINGS, Emit, RawReply
+from modelyard.reply.raw import MAX_CLOSINGS, PROMPT_END, RawReply
+from modelyard.request.events import Emit
 from modelyard.routing.generation import Generation
+from modelyard.schemas import Regex, Schema
 from modelyard_adapters.contract import Job, Prompt
 from modelyard_adapters.events import Finish
 from modelyard_adapters.tasks import Chat, Task
@@ -39,7 +40,7 @@ class ChatWriter:
         self._format = chat_format.output_format
         self._tools = {tool.name: tool for tool in chat.tools}
         last = prompt.segments[-1] if prompt.segments else ""
-        self._prompt_end = last[-200:] if isinstance(last, str) else ""
+        self._prompt_end = last[-PROMPT_END:] if isinstance(last, str) else ""
         markers = self._format.markers(bool(chat.tools))
         job = Job(prompt, task.sampling, markers=markers, prediction=chat.prediction)
         self._closer = self._format.reasoning_markers.close[0]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
 
-from modelyard.request.held import HeldEvents
+from modelyard.request.events import HeldEvents
 from modelyard_adapters.events import CallArguments, Event, Reasoning, Text
 
 Send = Callable[[int, Event], Awaitable[None]]

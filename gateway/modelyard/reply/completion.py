@@ -7,14 +7,12 @@ from modelyard.output.format import OutputFormat
 from modelyard.output.parser import Parser, Unparsed
 from modelyard.output.spans import Span
 from modelyard.reply.guarantees import Guarantees
-from modelyard.reply.raw import MAX_CLOSINGS, Emit, RawReply
+from modelyard.reply.raw import MAX_CLOSINGS, PROMPT_END, RawReply
+from modelyard.request.events import Emit
 from modelyard.routing.generation import Generation
 from modelyard_adapters.contract import Job, Prompt
 from modelyard_adapters.events import Finish, Text
 from modelyard_adapters.tasks import Completion, Task
-
-_TAIL = 200
-"""How much of a prompt's end is searched for the marker that opens the reasoning."""
 
 
 async def complete(
@@ -32,7 +30,7 @@ async def complete(
     reader = Unparsed("text")
     if task.sampling.thinking_token_budget is not None and constraint is None:
         job = replace(job, markers=format.markers(tools=False))
-        tail = await _text_of(asked.prompt[-_TAIL:], generation)
+        tail = await _text_of(asked.prompt[-PROMPT_END:], generation)
         reader = _Watched(format, format.trailing_marker(tail))
     closer = format.reasoning_markers.close[0]
     raw = RawReply(generation, job, emit, task.stop, (), closer)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from modelyard.prompt.schemas import Regex, Schema, Schemas
+from modelyard.schemas import Regex, Schema, Schemas
 from modelyard_adapters.errors import EngineError
 from modelyard_adapters.tasks import JSON, Chat, Task, Tool
 

@@ -1,26 +1,28 @@
 """A reply's raw text. The model writes it in phases, between which we may edit its end."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from modelyard.output.content import Content, StopMatcher
 from modelyard.output.parser import Parser, Unparsed
 from modelyard.output.spans import Span
-from modelyard.reply.stops import LateStopMatcher
+from modelyard.reply.content import Content
+from modelyard.reply.stops import LateStopMatcher, StopMatcher
+from modelyard.request.events import Emit
 from modelyard.routing.generation import Generation
 from modelyard_adapters.contract import End, Job, Piece, Start
 from modelyard_adapters.errors import ContextExceeded
-from modelyard_adapters.events import Event, Finish
+from modelyard_adapters.events import Finish
 from modelyard_adapters.tasks import JSON
 
-Emit = Callable[[Event], Awaitable[None]]
 Reader = Parser | Unparsed
 Constraint = JSON | str
 """A JSON schema or a regular expression, in the form that engines take."""
 
 MAX_CLOSINGS = 3
 """How often a model that reopens its thinking, with the budget spent, is let go on freely."""
+PROMPT_END = 200
+"""How much of a prompt's end is searched for the markers that it leaves open."""
 
 
 class RawReply:
@@ -42,7 +44,6 @@ class RawReply:
         self.text = ""
         """What the next phase goes on from. A phase's own text joins it through `keep`."""
         self.emit = emit
-        self.content = Content(stops)
         self.start: Start | None = None
         self.over_budget = False
         """Whether the latest phase ended because we closed the model's reasoning."""
@@ -55,8 +56,7 @@ class RawReply:
         self._ends = ends
         self._closer = closer
         self._written: list[str] = []
-        if job.sampling.min_tokens:
-            self.content.stops = self._matcher(stops)
+        self.content = Content(self._matcher(stops))
 
     @property
     def cut(self) -> bool:

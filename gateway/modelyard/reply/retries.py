@@ -3,10 +3,8 @@
 from dataclasses import replace
 
 from modelyard.reply.guarantees import InvalidOutput
-from modelyard.reply.raw import Emit
 from modelyard.request import RequestContext
-from modelyard.request.held import HeldEvents
-from modelyard.request.transcript import Write
+from modelyard.request.events import Emit, HeldEvents, Write
 from modelyard_adapters.events import Event, Finish, Usage
 from modelyard_adapters.tasks import Sampling, Task
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from modelyard.reply.calls import CallLog
 from modelyard.reply.guarantees import Guarantees, InvalidOutput
-from modelyard.reply.raw import Emit
+from modelyard.request.events import Emit
 from modelyard_adapters.events import CallArguments, CallStart, Event, Finish, Text
 from modelyard_adapters.remote.failures import broke_off
 

@@ -1,17 +1,14 @@
 """A request's text at each step. Only a request that has a transcript pays for keeping it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from modelyard.request.events import Emit, Write, without_logprobs
 from modelyard_adapters.contract import Prompt
 from modelyard_adapters.errors import ModelyardError
-from modelyard_adapters.events import Event, Finish, Text
+from modelyard_adapters.events import Event, Finish
 from modelyard_adapters.tasks import Chat, Completion, Task
-
-Emit = Callable[[Event], Awaitable[None]]
-Write = Callable[[Task, Emit], Awaitable[Finish]]
-"""Writes one choice, and counts its tokens in the choice's usage."""
 
 
 class Phase(Protocol):
@@ -64,7 +61,7 @@ class Transcript:
             choice.tries.append(this := Try(len(phases)))
 
             def take(event: Event) -> Awaitable[None]:
-                this.events.append(Text(event.text) if isinstance(event, Text) else event)
+                this.events.append(without_logprobs(event))
                 return emit(event)
 
             try:

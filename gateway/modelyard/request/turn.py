@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from modelyard_adapters.contract import ModelInfo, Prompt
-from modelyard_adapters.events import Event, Finish, Text, Usage
+from modelyard_adapters.events import Event, Finish, Usage
 from modelyard_adapters.tasks import Chat
 
 
@@ -29,8 +29,3 @@ class Turn:
         """None unless the reply is whole."""
         last = self.events[-1] if self.events else None
         return last if isinstance(last, Finish) else None
-
-    def record(self, event: Event) -> None:
-        if isinstance(event, Text) and event.logprobs:
-            event = Text(event.text)
-        self.events.append(event)

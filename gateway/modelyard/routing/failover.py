@@ -79,14 +79,14 @@ class Failover:
         share = left = max(OUTPUTS_PER_TURN // max(len(self.context.usages), 1), 1)
         while True:
             replica = await self.take_slot()
-            epoch, pulse = replica.epoch, replica.pulse
+            epoch, liveness = replica.epoch, replica.liveness
             try:
                 with self._watch(replica) as watchdog:
                     async with await begin(replica) as outputs:
                         async for output in outputs:
                             if not resumable and output != PING:
                                 self._bound = True
-                            pulse.last_output = monotonic()
+                            liveness.last_output = monotonic()
                             watchdog.pause()
                             yield output
                             if not (left := left - 1):
@@ -119,7 +119,7 @@ class Failover:
                     raise
             else:
                 if needs_slot:  # A small question may be answered without the engine.
-                    replica.pulse.last_output = monotonic()
+                    replica.liveness.last_output = monotonic()
                 return result
 
     def perform(self, call: Call[R]) -> Awaitable[R]:
@@ -162,11 +162,11 @@ class Failover:
                 watchdog.give_up()
 
         with Watchdog(replica.silence * patience) as watchdog:
-            replica.pulse.on_freeze.add(move)
+            replica.liveness.on_freeze.add(move)
             try:
                 yield watchdog
             finally:
-                replica.pulse.on_freeze.remove(move)
+                replica.liveness.on_freeze.remove(move)
 
     def _has_alternative(self, replica: Replica) -> bool:
         others = self.model.pool.alive(avoid=[replica, *self._failed])

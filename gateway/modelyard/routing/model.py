@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from modelyard.config import ModelConfig
-from modelyard.prompt.schemas import Schemas
 from modelyard.request import RequestContext
 from modelyard.routing.agreement import Agreement, identify
 from modelyard.routing.discovery import Discovery
@@ -15,6 +14,7 @@ from modelyard.routing.memory import MemoryBudget
 from modelyard.routing.pool import Pool
 from modelyard.routing.profile import Profile, discover
 from modelyard.routing.replica import Replica
+from modelyard.schemas import Schemas
 from modelyard.telemetry import Telemetry
 from modelyard_adapters.contract import ModelInfo
 from modelyard_adapters.tasks import JSON

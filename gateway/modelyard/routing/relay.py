@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import fields
 from typing import cast
 
-from modelyard.request.held import HeldEvents
+from modelyard.request.events import HeldEvents
 from modelyard.routing.failover import PING, Failover, Stream
 from modelyard.routing.replica import Replica
 from modelyard_adapters.contract import ChatAdapter

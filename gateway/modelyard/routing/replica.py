@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Literal
 
 from modelyard.request.shortage import Overloaded, is_shortage
-from modelyard.routing.pulse import Pulse
+from modelyard.routing.liveness import Liveness
 from modelyard.routing.room import Room
 from modelyard.routing.trial import run_trial
 from modelyard.routing.watchdog import EngineSilent, Watchdog
@@ -59,7 +59,7 @@ class Replica:
         self.epoch = 0
         """How many times it has begun to load."""
         self.busy = 0
-        self.pulse = Pulse(self.local)
+        self.liveness = Liveness(self.local)
         self.spare_work: set[asyncio.Task[None]] = set()
         """Tasks on idle slots, which `busy` doesn't count."""
         self.statistics: Mapping[str, float] = {}
@@ -195,13 +195,13 @@ class Replica:
     async def _load(self) -> ModelInfo:
         self.epoch += 1
         self.prompt_tokens = self.cached_tokens = 0
-        self.pulse.reset()
+        self.liveness.reset()
         await self._close()
         async with self.room.enter(self) if self.room else nullcontext():
             return await self.adapter.load()
 
     async def _probe(self) -> None:
-        self.statistics = await self.pulse.probe(self.adapter, max(self.silence, PROBE_INTERVAL))
+        self.statistics = await self.liveness.probe(self.adapter, max(self.silence, PROBE_INTERVAL))
 
     async def _run_trial_if_due(self, info: ModelInfo) -> None:
         if self._failures_in_a_row >= FAILURES_BEFORE_TRIAL:
@@ -226,7 +226,7 @@ class Replica:
         if not self.local:
             return False
         if isinstance(error, EngineSilent):
-            return monotonic() - self.pulse.last_output > self.silence / 2
+            return monotonic() - self.liveness.last_output > self.silence / 2
         return isinstance(error, EngineLost)
 
     def _fail(self, error: ModelyardError, state: State) -> None:

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from importlib.util import find_spec
 
-from modelyard.prompt.child import reading_child
+from modelyard.prompt.attachments.child import reading_child
 from modelyard_adapters.errors import InvalidRequest, Unsupported
 from modelyard_adapters.speech import SAMPLE_RATE
 

@@ -3,5 +3,4 @@
 from modelyard.output.formats import channels, json_calls, literal_calls, tagged_calls
 
 FORMATS = json_calls.FORMATS | tagged_calls.FORMATS | literal_calls.FORMATS | channels.FORMATS
-NAMES = tuple(FORMATS)
-"""What the config's `tool_format` may be."""
+"""Each by the name that the config's `tool_format` takes."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from modelyard.prompt.history import read_arguments
+from modelyard.prompt.tools import read_arguments
 from modelyard.protocols.base import Exchange, decode, named_frame
 from modelyard.protocols.messages.request import MessagesBody
 from modelyard.protocols.opaque import pack

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import orjson
 
-from modelyard.prompt.history import read_arguments
+from modelyard.prompt.tools import read_arguments
 from modelyard.protocols.base import Exchange, decode
 from modelyard.protocols.encoding import EncodedArray
 from modelyard.protocols.ollama.context import pack

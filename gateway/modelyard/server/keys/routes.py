@@ -12,7 +12,7 @@ from aiohttp import web
 
 from modelyard.config import Key
 from modelyard.config.reader import read_section
-from modelyard.config.secret import new_secret
+from modelyard.config.schema import new_secret
 from modelyard.gateway import Gateway
 from modelyard.protocols.body import parse_json
 from modelyard.request.errors import Conflict, Forbidden
