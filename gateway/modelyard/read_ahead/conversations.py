@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+
+from cachetools import LRUCache
 
 from modelyard.read_ahead.backoff import Backoff
 from modelyard.read_ahead.plan import MIN_TOKENS, is_at_stake
@@ -18,11 +19,9 @@ from modelyard.telemetry import Telemetry
 from modelyard_adapters.errors import ModelyardError
 
 MAX_UNFINISHED = 16
-"""Each holds a whole conversation."""
+"""How many reads may be waiting or running. Each holds a whole conversation."""
 MAX_REMEMBERED = 1024
-"""Of tallies, and of clients' backoffs. Each holds a few numbers."""
-
-T = TypeVar("T")
+"""How many tallies are kept, and how many clients' backoffs. Each holds a few numbers."""
 
 
 @dataclass(slots=True)
@@ -47,8 +46,8 @@ class ReadAhead:
         self._telemetry = telemetry
         # The oldest come first. Conversations and clients are known by a hash.
         self._unfinished: dict[int, _Unfinished] = {}
-        self._tallies: dict[int, Tally] = {}
-        self._backoffs: dict[int, Backoff] = {}
+        self._tallies = LRUCache[int, Tally](MAX_REMEMBERED)
+        self._backoffs = LRUCache[int, Backoff](MAX_REMEMBERED)
 
     def observe(self, context: RequestContext) -> None:
         """A request has ended, and has given up its slot."""
@@ -84,18 +83,16 @@ class ReadAhead:
         chat_format = model.profile.chat_format
         if not (model.config.read_ahead and is_at_stake(turn, chat_format)):
             return
-        replica = next((each for each in model.pool.replicas if each.index == index), None)
+        replica = model.pool.find(index)
         if replica is None:
             return  # It left, or a reload took it away, during the request.
         if replica.info.caches_by_slot and replica.busy >= replica.slots:
             return  # The slot has gone to a request that was waiting, and its cache with it.
-        client = _client(context, turn)
-        backoff = _remember(self._backoffs, client, self._backoffs.get(client) or Backoff())
+        backoff = self._backoffs.setdefault(_client(context, turn), Backoff())
         if not backoff.allows():
             return
         conversation = _conversation(context, turn)
-        tally = Tally(model.name, self._telemetry.metrics, backoff)
-        _remember(self._tallies, conversation, tally)
+        tally = self._tallies[conversation] = Tally(model.name, self._telemetry.metrics, backoff)
         self._unfinished[conversation] = _Unfinished(Read(turn, chat_format, model, replica, tally))
         if len(self._unfinished) > MAX_UNFINISHED:
             self._drop(next(iter(self._unfinished)))
@@ -149,11 +146,3 @@ def _client(context: RequestContext, turn: Turn) -> int:
     """
     tools = tuple(tool.name for tool in turn.chat.tools)
     return hash((context.model, context.key, tools, turn.is_first))
-
-
-def _remember(recent: dict[int, T], name: int, value: T) -> T:
-    recent.pop(name, None)
-    recent[name] = value
-    if len(recent) > MAX_REMEMBERED:
-        del recent[next(iter(recent))]
-    return value

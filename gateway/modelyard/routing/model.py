@@ -73,11 +73,10 @@ class Model:
 
     def count_cache_hits(self, context: RequestContext) -> None:
         """Add a finished request's prompt to the counts of the replica that served it."""
-        for replica in self.pool.replicas:
-            if replica.index == context.replica:
-                usage = context.usage
-                replica.prompt_tokens += usage.prompt_tokens
-                replica.cached_tokens += usage.cached_tokens
+        if replica := self.pool.find(context.replica):
+            usage = context.usage
+            replica.prompt_tokens += usage.prompt_tokens
+            replica.cached_tokens += usage.cached_tokens
 
     def status(self) -> JSON:
         info = self.profile.info if self.profile else None

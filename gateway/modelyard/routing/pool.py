@@ -92,6 +92,9 @@ class Pool:
     def slots(self) -> int:
         return sum(replica.slots for replica in self.replicas if replica.state == "ready")
 
+    def find(self, index: int | None) -> Replica | None:
+        return next((replica for replica in self.replicas if replica.index == index), None)
+
     def alive(self, avoid: Collection[Replica] = ()) -> list[Replica]:
         """The replicas that serve, or soon will."""
         return [r for r in self.replicas if r.state in ("ready", "loading") and r not in avoid]

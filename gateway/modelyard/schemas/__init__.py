@@ -1,15 +1,20 @@
-"""A client's JSON schema or regex: checked, rewritten for engines, and used for validation."""
+"""A client's JSON schema or regex: checked, simplified for engines, and used for validation.
+
+`reading` checks a schema, and restates it in one draft. `decoding` then writes the simpler schema
+that engines enforce, with the help of `merging`, `objects`, `strings` and `exclusions`.
+`validation` holds the reply to the original. `regexes` does all three for a regex.
+"""
 
 import asyncio
-import hashlib
 from dataclasses import dataclass
 
 import orjson
+from cachetools import LRUCache
 
 from modelyard.schemas.decoding import for_decoding
-from modelyard.schemas.reading import SchemaError, read_schema
+from modelyard.schemas.reading import Document, SchemaError, read_schema
 from modelyard.schemas.regexes import Regex, read_regex
-from modelyard.schemas.validation import Validator
+from modelyard.schemas.validation import find_problem
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.regexes import Irregular
 from modelyard_adapters.tasks import JSON
@@ -26,20 +31,21 @@ CACHE_BYTES = 1024 * 1024
 class Schema:
     decoding: JSON
     """What engines enforce. It is shared between requests: don't change it."""
-    validator: Validator
+    document: Document
+    """The client's schema in full, against which a reply is validated."""
     weight: int
+    """Its size in the cache."""
 
     async def problem(self, text: str) -> str | None:
         """Why this JSON text does not match the client's schema, or None if it does."""
-        return await asyncio.to_thread(self.validator.problem, text)
+        return await asyncio.to_thread(find_problem, self.document, text)
 
 
 class Schemas:
     """Compiles schemas and regexes, and keeps those used most recently."""
 
     def __init__(self) -> None:
-        self._cache: dict[bytes | str, Schema | Regex] = {}
-        self._weight = 0
+        self._cache = LRUCache[bytes | str, Schema | Regex](CACHE_BYTES, lambda kept: kept.weight)
         self._threads = Threads("schemas", 2)
 
     async def compile(self, schema: JSON, param: str) -> Schema:
@@ -49,10 +55,10 @@ class Schemas:
             compiled = self._cache.get(source)
             if not isinstance(compiled, Schema):
                 compiled = await self._threads.run(_compile, source)
+                self._keep(source, compiled)
         except SchemaError as error:
             message = f"{param} is not a usable schema: at {error.place}, {error.reason}."
             raise InvalidRequest(message, param=param) from None
-        self._keep(source, compiled)
         return compiled
 
     async def compile_regex(self, pattern: str, param: str) -> Regex:
@@ -62,15 +68,12 @@ class Schemas:
                 compiled = await self._threads.run(read_regex, pattern)
             except Irregular as error:
                 raise InvalidRequest(f"{param} is not usable: {error}.", param=param) from None
-        self._keep(pattern, compiled)
+            self._keep(pattern, compiled)
         return compiled
 
     def _keep(self, source: bytes | str, compiled: Schema | Regex) -> None:
-        if not self._cache.pop(source, None):
-            self._weight += compiled.weight
-        self._cache[source] = compiled
-        while self._weight > CACHE_BYTES:
-            self._weight -= self._cache.pop(next(iter(self._cache))).weight
+        if compiled.weight <= CACHE_BYTES:
+            self._cache[source] = compiled
 
 
 def _serialize(schema: JSON) -> bytes:
@@ -84,8 +87,7 @@ def _serialize(schema: JSON) -> bytes:
 
 
 def _compile(source: bytes) -> Schema:
-    # The prefix lets a caller merge the definitions of several schemas.
-    document = read_schema(orjson.loads(source), f"d{hashlib.sha256(source).hexdigest()[:8]}x")
+    document = read_schema(orjson.loads(source))
     decoding = for_decoding(document)
     weight = len(source) + len(orjson.dumps(decoding)) + document.pattern_weight
-    return Schema(decoding, Validator(document), weight)
+    return Schema(decoding, document, weight)

@@ -131,7 +131,7 @@ class _Rewriter:
         key, names = orjson.dumps(string), self._string_names
         if key not in names:
             self._spend(len(key) // 8)
-            names[key] = f"{self._document.prefix}s{len(names)}"
+            names[key] = f"s{len(names)}"
             return string
         self._definitions[names[key]] = string
         return {"$ref": DEFS + names[key]}

@@ -35,8 +35,8 @@ class SchemaError(Exception):
 
 @dataclass(slots=True)
 class Document:
-    prefix: str
-    """Each `$ref` is `DEFS`, then this, then a number."""
+    """A schema that has been checked. Each `$ref` in it is a key of `targets`."""
+
     root: Node = True
     targets: dict[str, Node] = field(default_factory=dict)
     """What each `$ref` in the document stands for."""
@@ -45,15 +45,15 @@ class Document:
     pattern_weight: int = 0
 
 
-def read_schema(schema: Any, prefix: str) -> Document:
-    return _Reader(schema, prefix).read()
+def read_schema(schema: Any) -> Document:
+    return _Reader(schema).read()
 
 
 class _Reader:
     """Restates a schema as nodes. A `place` is a JSON pointer to one, for error messages."""
 
-    def __init__(self, schema: Any, prefix: str) -> None:
-        self.document = Document(prefix)
+    def __init__(self, schema: Any) -> None:
+        self.document = Document()
         self._source = schema
         self._references = References(schema)
         self._count = 0
@@ -70,7 +70,7 @@ class _Reader:
         # The list grows meanwhile, when a target lies outside the keywords that were read.
         for node, place in self._referrers:
             target = self._target(node["$ref"], place)
-            node["$ref"] = names.setdefault(id(target), f"{DEFS}{self.document.prefix}{len(names)}")
+            node["$ref"] = names.setdefault(id(target), f"{DEFS}d{len(names)}")
             self.document.targets[node["$ref"]] = target
         sizes: dict[int, tuple[int, int]] = {}
         for node, place in self._referrers:

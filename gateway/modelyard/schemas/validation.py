@@ -20,21 +20,18 @@ Keyword = Callable[[Any, Any, Any, JSON], Errors]
 _FORMATS = ("date", "email", "ipv4", "ipv6", "uuid")
 
 
-class Validator:
-    def __init__(self, document: Document) -> None:
-        self._document = document
-
-    def problem(self, text: str) -> str | None:
-        try:
-            value = orjson.loads(text)
-        except orjson.JSONDecodeError as error:
-            return f"it is not JSON ({error})"
-        try:
-            return Validation(self._document).problem(value)
-        except TimeoutError:
-            return f"validating it takes more than {MAX_SECONDS:g} s"
-        except (RecursionError, orjson.JSONEncodeError):
-            return "it is nested too deeply to validate"
+def find_problem(document: Document, text: str) -> str | None:
+    """Why this JSON text does not match the schema, or None if it does."""
+    try:
+        value = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        return f"it is not JSON ({error})"
+    try:
+        return Validation(document).problem(value)
+    except TimeoutError:
+        return f"validating it takes more than {MAX_SECONDS:g} s"
+    except (RecursionError, orjson.JSONEncodeError):
+        return "it is nested too deeply to validate"
 
 
 class Validation:

@@ -5,10 +5,11 @@ import hashlib
 import io
 import json
 from codecs import BOM_UTF8
-from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from urllib.parse import unquote_to_bytes
+
+from cachetools import LRUCache
 
 from modelyard.prompt.attachments import pdf
 from modelyard.prompt.attachments.sliced_base64 import SPACING, decode_base64
@@ -59,7 +60,7 @@ class FileReader:
     """
 
     def __init__(self) -> None:
-        self._cache: OrderedDict[bytes, _Outcome] = OrderedDict()
+        self._cache = LRUCache[bytes, _Outcome](CACHE_CHARACTERS, _weigh)
         self._children = asyncio.Semaphore(MAX_PDFS_AT_ONCE)
         self._threads = Threads("file", 2)
 
@@ -74,31 +75,24 @@ class FileReader:
 
     async def _read_pdf(self, data: bytes, deadline: float) -> str:
         digest = (await self._threads.run(hashlib.sha256, data)).digest()
-        outcome = self._recall(digest)
+        outcome = self._cache.get(digest)
         if outcome is None:
             try:
                 async with asyncio.timeout_at(deadline), self._children:
                     # Another request may have read it while this one waited.
-                    outcome = self._recall(digest) or await _extract(data)
+                    outcome = self._cache.get(digest) or await _extract(data)
             except TimeoutError:
                 problem = f"was not read in a request's {TOTAL_SECONDS} s"
                 raise BadAttachment(problem) from None
-            self._remember(digest, outcome)
+            self._cache[digest] = outcome
         if outcome.problem:
             raise BadAttachment(outcome.problem)
         return outcome.text
 
-    def _recall(self, digest: bytes) -> _Outcome | None:
-        if digest in self._cache:
-            self._cache.move_to_end(digest)
-        return self._cache.get(digest)
 
-    def _remember(self, digest: bytes, outcome: _Outcome) -> None:
-        self._cache[digest] = outcome
-        characters = sum(len(kept.text) for kept in self._cache.values())
-        while len(self._cache) > CACHE_FILES or characters > CACHE_CHARACTERS:
-            _, oldest = self._cache.popitem(last=False)
-            characters -= len(oldest.text)
+def _weigh(outcome: _Outcome) -> int:
+    """Its size in the cache. The least size is what bounds the number of files."""
+    return max(len(outcome.text), CACHE_CHARACTERS // CACHE_FILES)
 
 
 async def _extract(data: bytes) -> _Outcome:
