@@ -187,6 +187,23 @@ def test_a_tagged_value_is_typed_from_anywhere_in_its_schema(schema):
 
 
 @pytest.mark.parametrize(
+    "patterns",
+    [
+        ["(" * 400 + "z" + ")" * 400],
+        ["(?au)z"],
+        ["z|(a{1000}){1000}"],
+        ["^(z|zz)+$", "z"],
+        [*(f"a{number}" for number in range(100)), "z"],
+    ],
+    ids=["deep", "invalid", "slow to compile", "slow to match", "too many"],
+)
+def test_a_costly_pattern_for_keys_says_nothing_of_a_value(patterns):
+    schema = {"patternProperties": {pattern: {"type": "string"} for pattern in patterns}}
+    call = ("f", {"z" * 60 + "!": 123})
+    assert read(QWEN, write(QWEN, call), tools={"f": Tool("f", None, schema)}).calls == [call]
+
+
+@pytest.mark.parametrize(
     "text",
     [
         'Look:\n```json\n{"name": "app", "about": "so far',

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import orjson
-import regex
 
+from modelyard.output.bodies.key_patterns import KeyPatterns
 from modelyard_adapters.references import BrokenReference, References
 
 _TYPES = {
@@ -26,8 +26,6 @@ _IMPLIED_TYPES = {
     "object": ("properties", "patternProperties"),
 }
 """Keywords that show which type was meant, in a schema that names none."""
-_PATTERN_SECONDS = 0.01
-"""A client's pattern may take for ever, and this runs on the event loop."""
 
 
 class ValueSchema:
@@ -36,24 +34,27 @@ class ValueSchema:
     They are a client's, and unchecked unless the tool is strict. A malformed part says nothing.
     """
 
-    def __init__(self, schemas: Iterable[object], references: References) -> None:
+    def __init__(
+        self, schemas: Iterable[object], references: References, patterns: KeyPatterns
+    ) -> None:
         self._schemas = list(schemas)
         self._references = references
+        self._patterns = patterns
 
     @classmethod
     def of(cls, root: object) -> "ValueSchema":
-        return cls([root], References(root))
+        return cls([root], References(root), KeyPatterns())
 
     def field(self, key: str) -> "ValueSchema":
         schemas = []
         for option in self._options:
-            patterns = _mapping(option, "patternProperties")
-            listed = [schema for source, schema in patterns.items() if _matches(source, key)]
+            keyed = _mapping(option, "patternProperties")
+            listed = [keyed[source] for source in keyed if self._patterns.matches(source, key)]
             if key in _mapping(option, "properties"):
                 listed.append(option["properties"][key])
             others = option.get("additionalProperties", option.get("unevaluatedProperties"))
             schemas += listed or [others]
-        return ValueSchema(schemas, self._references)
+        return ValueSchema(schemas, self._references, self._patterns)
 
     def item(self, index: int) -> "ValueSchema":
         schemas = []
@@ -63,7 +64,7 @@ class ValueSchema:
                 first, others = others, option.get("additionalItems")
             is_listed = isinstance(first, list) and index < len(first)
             schemas.append(_listed(first)[index] if is_listed else others)
-        return ValueSchema(schemas, self._references)
+        return ValueSchema(schemas, self._references, self._patterns)
 
     @cached_property
     def keys(self) -> set[str]:
@@ -154,10 +155,3 @@ def _listed(value: object) -> list[object]:
 def _mapping(schema: dict[str, Any], keyword: str) -> dict[str, Any]:
     value = schema.get(keyword)
     return value if isinstance(value, dict) else {}
-
-
-def _matches(source: str, key: str) -> bool:
-    try:
-        return regex.search(source, key, timeout=_PATTERN_SECONDS) is not None
-    except (regex.error, TimeoutError):
-        return False
