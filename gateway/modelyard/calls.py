@@ -36,7 +36,10 @@ async def perform_on(model: Model, profile: Profile, call: Call[R], context: Req
 
 @contextmanager
 def checking_kind(profile: Profile, call: Call[R]) -> Iterator[None]:
-    """A model of another kind is refused, before the block or in it, by naming its own route."""
+    """Refuse a call, before the block or in it, if the model is of another kind.
+
+    The refusal names the route that the model does serve.
+    """
     require_kind(profile, call)
     try:
         yield
@@ -48,6 +51,6 @@ def checking_kind(profile: Profile, call: Call[R]) -> Iterator[None]:
 
 
 def require_kind(profile: Profile, call: Call[R]) -> None:
-    """A model that generates is left to refuse for itself, since some take calls as well."""
+    """Refuse a model of another kind. One that generates is let through, as some take calls too."""
     if profile.info.kind not in (call.kind, *GENERATING_KINDS):
         raise profile.wrong_kind()

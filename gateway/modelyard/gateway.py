@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 
 class Gateway:
+    """The config, the models and the running requests of one gateway."""
+
     def __init__(
         self, config: Config, telemetry: Telemetry, observers: Sequence[Observer] = ()
     ) -> None:
-        """`observers` are the caller's own. Those that every request has are listed here."""
+        """`observers` are the caller's own, which follow those that every gateway has."""
         self.telemetry = telemetry
         self.catalog = Catalog(telemetry)
         self.attachments = AttachmentReader()
@@ -36,6 +38,7 @@ class Gateway:
         telemetry.metrics.watch(self.status)
 
     def apply(self, config: Config) -> None:
+        """Take up a new config, while requests go on running."""
         self.config = config
         self.telemetry.metrics.expect(config)
         self.catalog.apply(config)
@@ -74,6 +77,7 @@ class Gateway:
             model.count_cache_hits(context)
 
     def _capture(self, count: int) -> None:
+        """Keep the last `count` requests. With none to keep, the inspector is not imported."""
         if count and not self._inspector:
             from modelyard.inspector import Inspector
 

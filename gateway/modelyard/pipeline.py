@@ -175,7 +175,7 @@ class _Run:
         return self.ask(lambda adapter: adapter.find_controls(text))
 
     def _conversation(self, request: Request, input: Input) -> str | None:
-        """The name that brings a conversation back to its replica, where there is a choice."""
+        """The name by which a conversation keeps to one replica. None if there is only one."""
         if len(self.model.pool.replicas) == 1:
             return None
         context = self.context
@@ -186,7 +186,7 @@ class _Run:
     def _turn(
         self, request: Request, input: Input, prompt: Prompt | None, usage: Usage
     ) -> Turn | None:
-        """The record of a choice, if it is the one that a conversation will go on from."""
+        """The record that read-ahead needs of a reply. None if no conversation goes on from it."""
         if prompt and isinstance(input, Chat) and request.n == 1 and request.history != "compact":
             session = request.session or self.context.session
             return Turn(input, prompt, self.profile.info, session, usage)
@@ -252,6 +252,7 @@ def _is_unfit(request: Request, error: ModelyardError) -> bool:
 
 
 def _reseeded(task: Task, number: int) -> Task:
+    """The task for a request's choice of this number, which has a seed of its own."""
     if not number or task.sampling.seed is None:
         return task
     seed = (task.sampling.seed + number * SEED_STRIDE) % 2**63

@@ -21,7 +21,10 @@ MERGE = "tag:yaml.org,2002:merge"
 
 
 class Document:
-    """Keys are always text, so a model named `3.10` or `no` keeps its name."""
+    """The data of one YAML file, with its variables expanded, and the line of each value.
+
+    Keys are always text, so a model named `3.10` or `no` keeps its name.
+    """
 
     def __init__(self, source: bytes) -> None:
         self.field_errors: list[FieldError] = []
@@ -32,7 +35,7 @@ class Document:
         self.data = {} if root is None else self._build(root, ())
 
     def line(self, location: Location) -> int | None:
-        """Of the location, or else of the nearest one around it."""
+        """The line of a location, or else of the nearest one around it."""
         around = (location[:length] for length in range(len(location), 0, -1))
         return next((self._lines[outer] for outer in around if outer in self._lines), None)
 

@@ -47,7 +47,9 @@ NO_BREAK_AFTER_KEY = re.compile(rb"[ -]*[\w.-]+:\xc2\xa0")
 def read_config(
     path: Path | None, overrides: JSON | None = None, *, only_models: bool = False
 ) -> Config:
-    """`overrides` holds keys of `server`, and entries of `models`, that replace the file's.
+    """Read and check a config file, or raise a `ConfigError` that lists what is wrong with it.
+
+    `overrides` holds keys of `server`, and entries of `models`, that replace the file's.
 
     `only_models` leaves out all that may hold a secret, whose variables then need not be set.
     """
@@ -79,6 +81,7 @@ def _may_hold_a_secret(location: Location) -> bool:
 
 
 def _validate(document: Document, path: Path | None, overrides: JSON | None) -> Config:
+    """Validate the data, and again for as long as `_reread` can mend any of the errors."""
     data, field_errors = document.data, document.field_errors
     if isinstance(data, dict):
         for section, values in (overrides or {}).items():

@@ -183,7 +183,7 @@ class ModelConfig(Section):
 
     @cached_property
     def silence_allowed(self) -> float:
-        """A local engine may be on a CPU, where one image takes minutes."""
+        """`silence` or its default, which is long for a local engine: it may be on a CPU."""
         return self.silence or (600 if self.settings.local else 120)
 
     def same_engine(self, other: "ModelConfig") -> bool:

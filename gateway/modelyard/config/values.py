@@ -57,7 +57,7 @@ def _path(name: str, info: ValidationInfo) -> Path:
 
 
 def _origin(text: str) -> str:
-    """As a browser sends it: in lower case, without a path or a default port."""
+    """An origin as a browser sends it: in lower case, without a path or a default port."""
     if text == "*":
         return text
     if "://" not in text:

@@ -26,10 +26,10 @@ from modelyard_adapters.tasks import Chat, Message, Role, Tool, ToolCall
 RECENT_TURNS = 2
 
 _SEARCHED_LENGTH = 64
-"""Enough to tell messages apart. A backward search can cost this for each character of a prompt."""
+"""How much of a message is searched for. A backward search can cost this for each character."""
 _BEFORE_LENGTH = 200
 _AFTER_LENGTH = 8
-"""The start of the turn's end. What comes later depends on the next message."""
+"""How much of the markup after a message is searched for. The rest depends on the next one."""
 _EFFORTS = (None, "none", "high")
 _SAID = "probe_said"
 _SYSTEM = Message("system", "Rules")
@@ -53,7 +53,10 @@ class _Frame:
         return 0
 
     def _spellings(self, message: Message) -> Iterator[tuple[str, str]]:
-        """The surest come first. A template may trim a message, or join it to its neighbours."""
+        """The ways in which the template may have written the message's start, the surest first.
+
+        A template may trim a message, or join it to its neighbours.
+        """
         content = next(iter(content_parts(message.content)), "")
         if not isinstance(content, str):
             yield self.before.rstrip(), ""
@@ -93,7 +96,11 @@ class Framing:
         return tuple(sorted({_before_spaces(text, place) for place in places} - {0}))
 
     def _before_generation_prompt(self, text: str) -> int:
-        """An ending that was not seen, as under a template argument, is taken to be as long."""
+        """Where the generation prompt begins.
+
+        A template argument may give an ending that no probe saw. It is taken to be as long as the
+        longest.
+        """
         for ending, unshared in self._endings.items():
             if text.endswith(ending):
                 return len(text) - unshared
@@ -128,6 +135,7 @@ class Framing:
         }
 
     def _delimiters(self) -> Iterator[tuple[Role, str]]:
+        """The text that opens a user's turn, and a tool's if that begins in the same way."""
         first, later = self._first.before, self._later.before
         if not (user := shared_end(first, later).strip() or later.strip()):
             return
@@ -152,6 +160,6 @@ class Framing:
 
 
 def _before_spaces(text: str, place: int) -> int:
-    """A tokenizer joins spaces to what follows them, and that will differ."""
+    """A place moved back over whitespace, which a tokenizer joins to the word after it."""
     tail = text[max(place - 8, 0) : place]
     return place - len(tail) + len(tail.rstrip())

@@ -44,7 +44,7 @@ def _results_first(messages: Sequence[Message], roles: Collection[Role]) -> Iter
 
 
 def _is_reminder(message: Message) -> bool:
-    """Claude Code sends reminders as the user. With any text outside the tags, it is the user's."""
+    """Whether it is an instruction, or a user's message that is all in Claude Code's tags."""
     return message.role in INSTRUCTION_ROLES or (
         message.role == "user" and _is_tagged(message.content)
     )
@@ -58,7 +58,7 @@ def _is_tagged(content: Content) -> bool:
 
 
 def _fold(group: Sequence[Message]) -> Message:
-    """The tags tell the model where the tool's own output ends."""
+    """One message with the reminders after it, in tags that show where its own text ends."""
     first, *reminders = group
     if not reminders:
         return first

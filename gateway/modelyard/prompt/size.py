@@ -8,10 +8,11 @@ from modelyard_adapters.errors import ContextExceeded
 MAX_CHARACTERS_PER_TOKEN = 32
 """About eight times what prose or code has."""
 ALWAYS_COUNTED = 32_768
-"""Tokens. Up to here the engine gives a true count quickly, however short its context."""
+"""Up to this many tokens, a prompt is left for the engine to count, which is quick and exact."""
 
 
 def refuse_enormous(segments: Sequence[Segment], info: ModelInfo) -> None:
+    """Raise `ContextExceeded` if the segments could not fit the context under any tokenizer."""
     context = info.context_length
     if not context:
         return

@@ -67,7 +67,10 @@ class ToolPrompt:
 
 
 def find_tool_prompt(render: Render, native: bool) -> ToolPrompt:
-    """`native` says whether the model's output is read in a call format of its own."""
+    """Probe a template for what it leaves unwritten about tools.
+
+    `native` says whether the model's output is read in a call format of its own.
+    """
     if not native:
         return ToolPrompt(_HERMES, writes_calls=True)
     probe = Probe(render)
@@ -80,7 +83,7 @@ def find_tool_prompt(render: Render, native: bool) -> ToolPrompt:
 
 
 def _in_words(result: Content) -> Content:
-    """Small models that see a result in tags write those tags, in place of an answer or a call."""
+    """A result after a plain label, since small models that see one in tags imitate the tags."""
     return join(("The tool returned:", result), "\n")
 
 

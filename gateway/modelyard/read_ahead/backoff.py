@@ -6,6 +6,8 @@ LONGEST_GAP = 64
 
 
 class Backoff:
+    """Counts one client's unused reads, and skips more and more chances as they add up."""
+
     def __init__(self) -> None:
         self._unused = 0
         self._skipped = 0
@@ -21,7 +23,7 @@ class Backoff:
         return True
 
     def note_read(self) -> None:
-        """A read counts as unused from the start, since a client never says that it has gone."""
+        """Count a read as unused until it is used, since a client never says that it has gone."""
         self._unused = min(self._unused + 1, PATIENCE + LONGEST_GAP)
 
     def note_use(self) -> None:

@@ -35,6 +35,8 @@ class _Unfinished:
 
 
 class ReadAhead:
+    """The observer that starts a read after each reply that is worth one, when a slot is idle."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -140,9 +142,10 @@ def _conversation(context: RequestContext, turn: Turn) -> int:
 
 
 def _client(context: RequestContext, turn: Turn) -> int:
-    """One key may serve several programs, which their tools tell apart.
+    """A name for the program that sent a request. Those that share a key differ in their tools.
 
-    Single questions are kept apart too, so that they don't silence the reads of conversations.
+    First turns count as a client of their own, so that single questions, whose reads are never
+    used, don't stop the reads of conversations.
     """
     tools = tuple(tool.name for tool in turn.chat.tools)
     return hash((context.model, context.key, tools, turn.is_first))

@@ -31,7 +31,10 @@ def next_chat(turn: Turn, unknown: str) -> Chat:
 
 
 def _sends_reasoning(precedents: Sequence[Message]) -> bool:
-    """Without a precedent it is taken to, since that guess overwrites the least of the cache."""
+    """Whether a client sends reasoning back, to judge by these earlier replies.
+
+    With none to go by it is taken to, since that guess overwrites the least of the cache.
+    """
     return not precedents or any(message.reasoning for message in precedents)
 
 

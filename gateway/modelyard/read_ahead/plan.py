@@ -14,13 +14,15 @@ from modelyard_adapters.messages import find_just_sent
 from modelyard_adapters.tasks import CONTINUE
 
 MIN_TOKENS = 200
-"""Fewer take an engine too little time to be worth a request."""
+"""The fewest tokens that are worth reading ahead."""
 _SEAM_REACH = 200
 """How many characters back to look for a place where one token surely ends."""
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What an engine is to read ahead."""
+
     prompt: Prompt
     """The start of the next prompt."""
     text: str
@@ -41,7 +43,10 @@ class Plan:
 
 
 def is_at_stake(turn: Turn, chat_format: ChatFormat) -> bool:
-    """Whether `MIN_TOKENS` could be lost. It spares most requests the cost of a second render."""
+    """Whether the next prompt could miss the cache by `MIN_TOKENS` or more.
+
+    This is a cheap guess, which spares most requests the cost of a second render.
+    """
     chat, usage = turn.chat, turn.usage
     if not turn.finish or not usage.prompt_tokens:
         return False
@@ -63,7 +68,7 @@ def is_at_stake(turn: Turn, chat_format: ChatFormat) -> bool:
 async def make_plan(
     turn: Turn, chat_format: ChatFormat, find_controls: FindControls
 ) -> Plan | None:
-    """None if the engine already holds nearly all that is known of the next prompt."""
+    """Render the start of the next prompt. None if the engine already holds nearly all of it."""
     unknown, info = str(secrets.randbits(80)), turn.info
     prompt = await chat_format.prompt(next_chat(turn, unknown), find_controls)
     known, found, _ = prompt.text.partition(unknown)
@@ -88,7 +93,7 @@ async def make_plan(
 
 
 def _shared_length(first: str, second: str) -> int:
-    """A binary search, since comparing strings is far quicker than looping over them."""
+    """The length of the common prefix, by a binary search, which is far quicker than a loop."""
     lengths = range(1, len(second) + 1)
     return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
 

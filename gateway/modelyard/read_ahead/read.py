@@ -18,13 +18,15 @@ from modelyard_adapters.contract import Job, Prompt, PromptAdapter, Start
 from modelyard_adapters.tasks import Sampling
 
 ONE_TOKEN = Sampling(max_tokens=1, temperature=0)
-"""With none, an adapter would not trouble its engine."""
+"""A read asks for one token, since for none an adapter would not call its engine."""
 FIRST_STEP_TOKENS = 128
 STEP_SECONDS = 0.5
 MAX_STEP_GROWTH = 4
 
 
 class Read:
+    """Sends one plan to an engine in short steps, any of which a request may cancel."""
+
     def __init__(
         self, turn: Turn, chat_format: ChatFormat, model: Model, replica: Replica, tally: Tally
     ) -> None:

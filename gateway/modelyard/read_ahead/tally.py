@@ -6,7 +6,10 @@ from modelyard_adapters.contract import Start
 
 
 class Tally:
-    """It waits for a request that may never come, so it keeps none of the prompt."""
+    """The token counts of one read.
+
+    It waits for a request that may never come, so it keeps a hash of the prompt and not its text.
+    """
 
     def __init__(self, model: str, metrics: Metrics, backoff: Backoff) -> None:
         self._read = metrics.read_ahead.labels(model, "read")

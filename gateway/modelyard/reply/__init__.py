@@ -1,4 +1,10 @@
-"""One choice's events, and the guarantees that hold for them on every engine."""
+"""Write one choice of a request, and hold it to its guarantees on every engine.
+
+On a prompt adapter, `chat` or `completion` decides which phases the choice takes, `raw` runs each
+on the engine, and `free` turns an unconstrained one into events. An upstream's events go through
+`upstream` instead. Either way, `retries` has a choice written anew if it breaks its `guarantees`,
+and `choices` runs all of a request's together.
+"""
 
 from modelyard.prompt.chat_format import ChatFormat
 from modelyard.reply.chat import ChatWriter

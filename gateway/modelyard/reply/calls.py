@@ -71,5 +71,5 @@ def _is_object(text: str) -> bool:
 
 
 def _new_id() -> str:
-    """Mistral's templates take back no id but one of nine letters and digits."""
+    """An id of nine letters and digits, since Mistral's templates take no other."""
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))

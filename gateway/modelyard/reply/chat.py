@@ -1,7 +1,7 @@
-"""Write a chat's reply in phases: free while nothing is at stake, constrained where something is.
+"""Write a chat's reply in phases, each of them free or under a constraint.
 
-Engines enforce nothing but a plain JSON schema or pattern. So whatever else has to be written, such
-as the end of the reasoning or the start of a call, we write into the raw reply ourselves.
+Engines enforce only a plain JSON schema or pattern. So whatever else has to be written, such as the
+end of the reasoning or the start of a call, the gateway writes into the raw reply itself.
 """
 
 from contextlib import aclosing
@@ -48,7 +48,7 @@ class ChatWriter:
         self._log = CallLog()
 
     async def write(self) -> Finish:
-        """Most replies take only the first phase."""
+        """Run the free phase, and then those that the guarantees still need. Most need none."""
         raw, guarantees, log = self._raw, self._guarantees, self._log
         if guarantees.answer:
             raw.check(guarantees.answer.decoding)

@@ -16,7 +16,7 @@ LOGPROBS_PER_TURN = 64
 
 
 def interleave(choices: Sequence[Choice], at_once: int) -> Awaitable[None]:
-    """Run no more choices than the model has slots, or they would time out behind each other."""
+    """Run the choices, `at_once` at a time. More than the model's slots would time out in line."""
     return choices[0]() if len(choices) == 1 else _merge(choices, at_once)
 
 
@@ -51,9 +51,10 @@ async def _merge(choices: Sequence[Choice], at_once: int) -> None:
 
 
 def paced(send: Send) -> Send:
-    """For a request with logprobs, each of which takes as long to encode as dozens of tokens.
+    """A `send` that passes logprobs on in small batches, and lets other streams run between.
 
-    An echoed prompt's come all at once, and so do those of a reply that was held back.
+    A logprob takes as long to encode as dozens of tokens. Those of an echoed prompt all come at
+    once, and so do those of a reply that was held back.
     """
 
     async def send_in_turns(index: int, event: Event) -> None:
@@ -69,6 +70,8 @@ def paced(send: Send) -> Send:
 
 
 class Collector:
+    """Keeps the events of each choice, to be joined into whole replies or sent later."""
+
     def __init__(self) -> None:
         self._choices: dict[int, HeldEvents] = defaultdict(HeldEvents)
 

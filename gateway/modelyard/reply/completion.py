@@ -24,6 +24,7 @@ async def complete(
     generation: Generation,
     emit: Emit,
 ) -> Finish:
+    """Write one completion. It takes more than one phase only if a thinking budget runs out."""
     scored = asked.echo and task.sampling.logprobs is not None
     job = Job(prompt, task.sampling, suffix=asked.suffix, score_prompt=scored)
     constraint = guarantees.answer.decoding if guarantees.answer else None

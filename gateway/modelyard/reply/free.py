@@ -14,7 +14,7 @@ from modelyard_adapters.events import Event, Reasoning
 from modelyard_adapters.tasks import Tool
 
 _MAX_PREAMBLE = 300
-"""Characters of prose to sit through for a call, when the alternative is an answer in JSON."""
+"""How many characters of prose a call may follow, before the model is made to answer in JSON."""
 
 
 class FreePhase:

@@ -1,4 +1,4 @@
-"""A reply's raw text. The model writes it in phases, between which we may edit its end."""
+"""A reply's raw text. The model writes it in phases, between which its end may be edited."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing

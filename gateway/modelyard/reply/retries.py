@@ -22,7 +22,10 @@ _OUTPUT_COUNTS = (
 async def until_valid(
     write: Write, task: Task, usage: Usage, context: RequestContext, emit: Emit
 ) -> Finish:
-    """The tries share one `max_tokens`, and `usage` ends as their sum, with the prompt once."""
+    """Write a choice up to `MAX_TRIES` times, until it keeps its guarantees.
+
+    The tries share one `max_tokens`. `usage` ends as their sum, with the prompt counted once.
+    """
     # Limits such as the context and the thinking budget read `usage`, so each try starts from zero.
     discarded = Usage()
     failure: InvalidOutput | None = None

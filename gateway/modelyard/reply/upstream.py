@@ -24,6 +24,8 @@ async def verify(guarantees: Guarantees, events: AsyncGenerator[Event, None], em
 
 
 class _Verifier:
+    """Checks an upstream's events one by one, and gives those that may be passed on."""
+
     def __init__(self, guarantees: Guarantees) -> None:
         self._guarantees = guarantees
         self._log = CallLog()

@@ -22,7 +22,10 @@ OmissionKind = Literal["unknown", "attachment", "turn"]
 
 @dataclass(slots=True)
 class RequestContext:
-    """It is filled in along the way. The reply reads it, and at the end the observers do."""
+    """The facts of one request, which are filled in as it runs.
+
+    The reply reads them along the way, and the observers do at the end.
+    """
 
     id: str = field(default_factory=lambda: f"req_{os.urandom(12).hex()}")
     started: float = field(default_factory=time.monotonic)
@@ -106,7 +109,7 @@ class RequestContext:
 
     @property
     def conversation(self) -> str | None:
-        """The client's name for it, from the body or else from a header."""
+        """The client's name for its conversation, from the body or else from a header."""
         return (self.request and self.request.session) or self.session
 
     @property
@@ -116,12 +119,12 @@ class RequestContext:
 
     @property
     def can_fall_back(self) -> bool:
-        """No other model can take over a reply that the client has begun to get."""
+        """Whether a fallback could still take over. None can once the client has had output."""
         return self.has_fallback and not (self.streamed and self.first_token is not None)
 
     @property
     def usage(self) -> Usage:
-        """A prompt counts once, however many choices it has."""
+        """The total of all the choices. A prompt counts once, however many choices it has."""
         if len(self.usages) == 1:
             return self.usages[0]
         prompts = self.usages[:: self.choices_per_prompt]

@@ -7,7 +7,11 @@ from modelyard_adapters.errors import ModelyardError
 
 
 class Interruption:
-    """A `with` block that raises the error given to `throw`, as `asyncio.timeout` does its own."""
+    """A `with` block that another task can end, by giving an error to `throw`.
+
+    Like `asyncio.timeout`, it cancels the block's task, and turns that into the error on the way
+    out.
+    """
 
     def __enter__(self) -> Self:
         task = asyncio.current_task()

@@ -1,4 +1,4 @@
-"""The one life of a request, over HTTP or from Python: open, run, perhaps abort, and finish."""
+"""The life of a request, over HTTP or from Python: open, run, perhaps abort, and finish."""
 
 import asyncio
 import time
@@ -27,6 +27,8 @@ class Follower(Protocol):
 
 
 class Lifecycle:
+    """Lists the running requests, aborts them, and tells the observers when each has ended."""
+
     def __init__(self, observers: Sequence[Observer], log: FilteringBoundLogger) -> None:
         self.running: dict[str, RequestContext] = {}
         self.draining = False
@@ -97,7 +99,7 @@ class Lifecycle:
         return error
 
     async def _finish(self, context: RequestContext, observers: Sequence[Observer]) -> None:
-        """One observer's bug must cost neither the client its reply nor another its turn."""
+        """Tell each observer. A bug in one is logged, and harms neither the reply nor the rest."""
         context.ended = time.monotonic()
         pending = []
         for observer in observers:

@@ -1,4 +1,4 @@
-"""Tells the gateway's own want of file descriptors from a fault of an engine or a request."""
+"""Recognise that the gateway is out of file descriptors, for which no engine is to blame."""
 
 import errno
 import socket

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 Location = tuple[str | int, ...]
 
 CLOSE = 0.75
-"""The likeness of a four-letter name to itself with two letters swapped."""
+"""The least likeness for a suggestion: that of a four-letter name with two letters swapped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,10 @@ class FieldError:
 
 
 def locate(error: ErrorDetails, document: object) -> FieldError:
-    """Pydantic's paths also name union members and validators, which no one wrote."""
+    """A pydantic error as the place that a person wrote, and a problem in plain words.
+
+    Pydantic's own paths also name union members and validators, which are left out.
+    """
     location: list[str | int] = []
     for step in error["loc"]:
         in_mapping = isinstance(document, dict) and step in document
@@ -46,6 +49,7 @@ def locate(error: ErrorDetails, document: object) -> FieldError:
 
 
 def suggestion(wrong: object, right: Iterable[str]) -> str:
+    """Advice for an unknown name: the nearest of the right ones, or else all of them."""
     choices = list(right)
     best = max(choices, key=lambda choice: _likeness(str(wrong), choice), default=None)
     if best is not None and _likeness(str(wrong), best) >= CLOSE:
@@ -54,7 +58,7 @@ def suggestion(wrong: object, right: Iterable[str]) -> str:
 
 
 def _likeness(one: str, other: str) -> float:
-    """From 0 to 1. A name is also close to itself with a word added, as `url` is to `base_url`."""
+    """How alike two names are, from 0 to 1. With a word added, as in `base_url`, one is close."""
     first, second = (re.split(r"[\W_]+", name.lower()) for name in (one, other))
     spelling = SequenceMatcher(None, "".join(first), "".join(second)).ratio()
     if set(first) <= set(second) or set(second) <= set(first):

@@ -1,4 +1,4 @@
-"""Which replica holds a conversation's prefix: a pure function, so that all gateways agree."""
+"""Choose the replica that holds a conversation's prefix, in a way that all gateways agree on."""
 
 import zlib
 from hashlib import blake2b
@@ -28,7 +28,10 @@ def opening(input: Chat | Completion) -> str:
 
 
 def preference(conversation: str, replica: str) -> bytes:
-    """Rendezvous hashing: the highest wins, so losing a replica moves only its own share."""
+    """A replica's rank for a conversation, where the highest wins.
+
+    This is rendezvous hashing, so the loss of a replica moves only its own conversations.
+    """
     text = f"{replica}\n{conversation}"
     return blake2b(text.encode(errors="replace"), digest_size=8).digest()
 

@@ -1,4 +1,4 @@
-"""Holds a model's replicas to one model, so that a stray one can't change everybody's prompts."""
+"""Keep out a replica that serves another model, since it would change everybody's prompts."""
 
 import asyncio
 from contextlib import suppress
@@ -18,7 +18,7 @@ Identity = dict[str, object]
 
 
 def identify(info: ModelInfo, config: ModelConfig) -> Identity:
-    """What the config overrides is left out, since the replicas need not agree on it."""
+    """A model's identity, less what the config overrides, on which replicas need not agree."""
     return {
         "chat template": None if config.template or config.roles else info.templates,
         "set of special tokens": info.special_tokens,
@@ -27,6 +27,8 @@ def identify(info: ModelInfo, config: ModelConfig) -> Identity:
 
 
 class Agreement:
+    """Decides by a vote of the replicas which model they are meant to serve."""
+
     def __init__(self, pool: Pool) -> None:
         self._identity: Identity = {}
         """That of the present model. It is empty until a replica has loaded."""
@@ -34,7 +36,11 @@ class Agreement:
         self._claims: WeakKeyDictionary[Replica, Identity] = WeakKeyDictionary()
 
     async def hear(self, replica: Replica, identity: Identity) -> None:
-        """Note what a replica serves. At the start, being quick must not make a stray one right."""
+        """Note what a replica serves.
+
+        The first to load waits briefly for the others, so that a stray one can't win by being
+        quick.
+        """
         self._claims[replica] = identity
         with suppress(TimeoutError):
             async with asyncio.timeout(VOTE_SECONDS):

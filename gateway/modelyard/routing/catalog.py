@@ -18,6 +18,8 @@ Allowed = Collection[str] | None
 
 
 class Catalog:
+    """All of a gateway's models, and the names and aliases by which requests find them."""
+
     def __init__(self, telemetry: Telemetry) -> None:
         self.models: dict[str, Model] = {}
         self.memory = MemoryBudget()
@@ -28,7 +30,7 @@ class Catalog:
         self._closing: dict[asyncio.Task[None], Model] = {}
 
     def apply(self, config: Config) -> None:
-        """Unchanged models stay as they are. The others finish their requests, and unload."""
+        """Take up a config. A model whose engine changes finishes its requests, and unloads."""
         self.memory.limit = config.server.memory_budget
         starting = not self.models or self._is_preloading()
         old, self.models, self._preloads = self.models, {}, []
@@ -62,7 +64,7 @@ class Catalog:
                 model.pool.abandon()
 
     def readiness(self) -> str:
-        """Ready once the start's preloads are over, for as long as any model can answer."""
+        """It is `loading` until the first preloads end, then `ready` while any model can answer."""
         if self._is_preloading():
             return "loading"
         models = self.models.values()
@@ -77,7 +79,7 @@ class Catalog:
         return [name for name in usable if name != ANY_NAME]
 
     def find(self, name: str | None, allowed: Allowed = None) -> Model:
-        """A model that the key may not use looks the same as one that doesn't exist."""
+        """The model of this name. One that the key may not use looks as if it didn't exist."""
         model = self._names.get(name or ANY_NAME) or self._find_loosely(name or "")
         if model and _may_use(allowed, model):
             return model
@@ -96,7 +98,7 @@ class Catalog:
         return [model, *(fallback for fallback in fallbacks if _may_use(allowed, fallback))]
 
     def _find_loosely(self, name: str) -> Model | None:
-        """Ollama's clients add its default tag, or leave it out, on OpenAI's routes too."""
+        """The model whose name differs only by Ollama's default tag, or else the catch-all one."""
         other = name.removesuffix(LATEST) if name.endswith(LATEST) else name + LATEST
         return self._names.get(other) or self._names.get(ANY_NAME)
 
@@ -110,5 +112,5 @@ class Catalog:
 
 
 def _may_use(allowed: Allowed, model: Model) -> bool:
-    """A key's list may name a model by any of its names."""
+    """Whether a key's list of models has this one, under any of its names."""
     return allowed is None or any(name in allowed for name in (model.name, *model.config.aliases))

@@ -1,4 +1,4 @@
-"""Replicas that come and go: those that a name stands for, looked up again and again."""
+"""Find the replicas that a name stands for, by looking it up again and again."""
 
 import asyncio
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ LOOKUP_INTERVAL = 3.0
 
 
 class Discovery(Replica):
-    """It keeps the pool's replicas in step with one name.
+    """Keeps a pool's replicas in step with the servers that one name resolves to.
 
     Until the name first resolves, it stands in the pool itself, as a replica that is loading or
     down. So requests wait for the first lookup, and its failure shows wherever a replica's does.
@@ -59,7 +59,7 @@ class Discovery(Replica):
                 await asyncio.sleep(LOOKUP_INTERVAL)
 
     def _add_new(self, found: Mapping[str, MakeAdapter]) -> list[Replica]:
-        """A server that the config also names in another way is one replica all the same."""
+        """Add a replica for each server that the pool doesn't already have under any name."""
         pool = self._pool
         known = {replica.name for replica in (*pool.replicas, *pool.leaving)}
         added = [
@@ -87,13 +87,16 @@ class Discovery(Replica):
                 self._log.info("replica leaving", replica=replica.name, requests=replica.busy)
 
     def _close_finished(self) -> None:
-        """Until now they were probed, so that the streams of one that froze could move."""
+        """Close the leaving replicas that have no requests left.
+
+        Until then they are probed, so that the streams of one that freezes can move.
+        """
         for replica in [each for each in self._supervisors if each.is_leaving and not each.busy]:
             self._supervisors.pop(replica).cancel()
             self._pool.leaving.remove(replica)
 
     def _note_failed_lookup(self, error: ModelyardError) -> None:
-        """The replicas stay. If they have really gone, their probes will say so."""
+        """Report the failure, but keep the replicas. If they are gone, their probes will say so."""
         if self.failure is None or self.failure.reason != error.reason:
             self._log.warning("lookup failed", reason=error.reason)
         self.failure = error

@@ -38,7 +38,10 @@ An engine that has run ahead leaves hundreds waiting for each choice.
 
 
 class Failover:
-    """It holds a slot from its first use to the end of its `with` block."""
+    """Runs one choice or call on a replica, and on another if that one fails.
+
+    It holds a slot from when it first needs one to the end of its `with` block.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Failover:
         conversation: str | None = None,
         profile: Profile | None = None,
     ) -> None:
-        """Work that was prepared for a `profile` is never given to another model."""
+        """`profile` is that of the model which the work was prepared for. No other may do it."""
         self.model = model
         self.context = context
         self._lease = Lease(model.pool, context, conversation)
@@ -56,7 +59,7 @@ class Failover:
         self._failed: list[Replica] = []
         self._attempts_left = model.config.attempts
         self._has_made_room = False
-        self._bound = False
+        self._is_pinned = False
         """Whether it has given output that no other try could go on from."""
 
     def __enter__(self) -> Self:
@@ -85,7 +88,7 @@ class Failover:
                     async with await begin(replica) as outputs:
                         async for output in outputs:
                             if not resumable and output != PING:
-                                self._bound = True
+                                self._is_pinned = True
                             liveness.last_output = monotonic()
                             watchdog.pause()
                             yield output
@@ -136,7 +139,7 @@ class Failover:
         return replica
 
     def _begin_attempt(self, replica: Replica) -> None:
-        """Unless one is under way: a reply's phases are one attempt."""
+        """Record a new attempt, unless one is under way. A reply's phases are all one attempt."""
         if self._attempt:
             return
         context = self.context
@@ -170,7 +173,7 @@ class Failover:
 
     def _has_alternative(self, replica: Replica) -> bool:
         others = self.model.pool.alive(avoid=[replica, *self._failed])
-        can_move = self._attempts_left > 1 and not self._bound
+        can_move = self._attempts_left > 1 and not self._is_pinned
         return self.context.can_fall_back or (can_move and any(r.state == "ready" for r in others))
 
     async def _recover(self, replica: Replica, error: ModelyardError, epoch: int) -> bool:
@@ -182,12 +185,12 @@ class Failover:
         if isinstance(error, OutOfMemory) and replica.room and not self._has_made_room:
             self._has_made_room = True
             await replica.room.make(EVERYTHING, replica)
-            if not self._bound:
+            if not self._is_pinned:
                 return True
         if isinstance(error, EngineBusy):
             self.model.pool.rest(replica, error.retry_after)
         replica.note_failure(error, epoch)
-        return error.retryable and not self._bound and self._move_on(replica, error)
+        return error.retryable and not self._is_pinned and self._move_on(replica, error)
 
     def _move_on(self, replica: Replica, error: ModelyardError) -> bool:
         """Leave a replica that has failed. False if there is nowhere to go."""
@@ -206,7 +209,10 @@ class Failover:
         return True
 
     def _costs_an_attempt(self, replica: Replica, error: ModelyardError) -> bool:
-        """The request may be what killed the engine, so it gets only a few to try."""
+        """Whether a failure counts towards the model's `attempts`.
+
+        They are limited because the request itself may be what killed the engine.
+        """
         if isinstance(error, EngineBusy):
             return replica in self._failed  # It broke nothing, but must not ask for ever.
         if replica.is_leaving:

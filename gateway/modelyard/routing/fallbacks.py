@@ -20,7 +20,7 @@ async def with_fallbacks(
     choices_per_prompt: int = 1,
     is_unfit: Callable[[ModelyardError], bool] = lambda error: isinstance(error, InvalidRequest),
 ) -> T:
-    """The result of the work on the first model that is not out.
+    """The result of the work on the named model, or else on the first fallback that can do it.
 
     `is_unfit` tells whether a fallback's error says only that it can't stand in. The client then
     hears of the outage instead.

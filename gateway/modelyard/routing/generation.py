@@ -24,6 +24,8 @@ from modelyard_adapters.optional import refuse_undeclared
 
 
 class Generation:
+    """Runs the phases of one choice on a prompt adapter, and counts their tokens."""
+
     def __init__(self, failover: Failover, usage: Usage) -> None:
         self.usage = usage
         self.phases: list[_Phase] = []
@@ -46,7 +48,8 @@ class Generation:
         self.phases.append(phase)
         outputs = self._failover.stream(phase.begin, resumable=True)
         start: Start | None = None
-        counted = False  # whether the usage is that of the replica which is writing
+        # Whether this replica's `Start` gave the prompt's counts, so that its `End` may amend them.
+        counted = False
         async with aclosing(outputs):
             async for output in outputs:
                 if isinstance(output, Piece):
@@ -68,7 +71,7 @@ class Generation:
                     if counted and output.cached_tokens:
                         usage.cached_tokens = output.cached_tokens
                     yield output
-                elif start:
+                elif start:  # Another replica has taken over.
                     counted = False
                 else:
                     start, counted = output, not usage.prompt_tokens
@@ -121,12 +124,12 @@ class _Phase:
         return adapter.generate(job)
 
     async def _resume_from_ids(self, adapter: PromptAdapter) -> Job:
-        """The output is the same as if nothing had failed."""
+        """The job with the tokens so far, so that the output is as if nothing had failed."""
         job = await _extend_prompt(self._job, self._after, adapter)
         return replace(job, resume=tuple(self.ids)) if self.ids else job
 
     async def _resume_from_text(self, adapter: PromptAdapter) -> Job:
-        """No text is lost or repeated, but the seam may be tokenized differently."""
+        """The job with the text so far in its prompt. The seam may be tokenized differently."""
         written = "".join(self.texts)
         job = await _extend_prompt(self._job, self._after + written, adapter)
         if written and (job.schema is not None or job.pattern is not None):

@@ -9,6 +9,8 @@ from modelyard.routing.replica import Replica
 
 
 class Lease:
+    """Takes a slot when it is first asked for, queueing if need be, and holds it until released."""
+
     def __init__(self, pool: Pool, context: RequestContext, conversation: str | None) -> None:
         self.replica: Replica | None = None
         """Where the slot is, while one is held."""

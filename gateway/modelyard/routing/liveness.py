@@ -16,6 +16,8 @@ LOST_SECONDS = 15.0
 
 
 class Liveness:
+    """Probes one engine, and finds it frozen if probes fail for a while with no output between."""
+
     def __init__(self, local: bool) -> None:
         self.last_output = -inf
         """When any request last heard from the engine."""

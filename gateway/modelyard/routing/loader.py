@@ -18,6 +18,8 @@ from modelyard_adapters.errors import ModelyardError
 
 
 class Loader:
+    """Takes one model between `unloaded` and `ready`, and queues the requests that wait on that."""
+
     def __init__(
         self,
         name: str,
@@ -117,7 +119,10 @@ class Loader:
         self._closed = True
 
     async def _wait_for_load(self, context: RequestContext) -> None:
-        """All who wait are let in together, which is what keeps swaps from thrashing."""
+        """Wait out any unload, and then the load.
+
+        All who wait are let in together, which keeps two models from swapping for each request.
+        """
         async with self._queue_timeout():
             while self._unloading:
                 await self._wait_in_line(context)
@@ -133,7 +138,7 @@ class Loader:
             raise
 
     async def _wait_in_line(self, context: RequestContext) -> None:
-        """Wait for a load or an unload to end. Those who will get a slot are not in the count."""
+        """Wait for a load or an unload to end. `queue_size` counts only those beyond the slots."""
         place = self._queue.join(context.key, low=context.low_priority, extra=self._pool.slots + 1)
         try:
             await place
@@ -141,7 +146,7 @@ class Loader:
             self._queue.leave(context.key, place)
 
     def _wake_waiters(self, _: object) -> None:
-        """Keys take turns, since the first to wake get the slots."""
+        """Wake all who wait, with the keys in turn, since the first to wake get the slots."""
         while place := self._queue.pop():
             place.set_result(None)
 

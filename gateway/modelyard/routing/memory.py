@@ -8,6 +8,8 @@ from modelyard_adapters.errors import EngineDown
 
 
 class Tenant(Protocol):
+    """A model that has a share of the budget, and can be unloaded to give it up."""
+
     users: int
     last_used: float
 
@@ -16,6 +18,8 @@ class Tenant(Protocol):
 
 
 class MemoryBudget:
+    """Gives each local model a share of `memory_budget`, and unloads others to make it fit."""
+
     def __init__(self) -> None:
         self.limit: int | None = None
         self.tenants: dict[Tenant, int] = {}
@@ -23,7 +27,7 @@ class MemoryBudget:
         self._turn = asyncio.Lock()  # first come, first served, so a large model can't starve
 
     async def reserve(self, tenant: Tenant, size: int) -> None:
-        """Make room: idle models go first, the least recently used of them before the rest."""
+        """Take a share. Idle models are unloaded first, and the least recently used of those."""
         if self.limit is not None and size > self.limit:
             detail = f"it needs {size:,} bytes, and memory_budget is {self.limit:,}"
             raise EngineDown("The model is larger than the memory budget.", detail=detail)

@@ -21,6 +21,8 @@ from modelyard_adapters.tasks import JSON
 
 
 class Model:
+    """One model of the config, with its replicas, its loader and its profile."""
+
     def __init__(
         self, name: str, config: ModelConfig, memory: MemoryBudget, telemetry: Telemetry
     ) -> None:
@@ -105,13 +107,13 @@ class Model:
             self.profile = profile
 
     def _update_context(self) -> None:
-        """A rolling update to a longer context may end with an old replica's leaving."""
+        """Find the context length anew, since the replica with the shortest may have left."""
         if self.profile and (length := self.config.context_length or self._shortest_context()):
             info = replace(self.profile.info, context_length=length)
             self.profile = replace(self.profile, info=info)
 
     def _shortest_context(self, *joining: ModelInfo) -> int | None:
-        """A history that is cut to fit must fit whichever replica it goes to."""
+        """The shortest context of any replica, since a history that is cut must fit them all."""
         serving = [replica.info for replica in self.pool.replicas if replica.state == "ready"]
         lengths = [info.context_length for info in (*joining, *serving) if info.context_length]
         return min(lengths, default=None)

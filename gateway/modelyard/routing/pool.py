@@ -19,7 +19,10 @@ LONGEST_REST = 30.0
 
 
 class Pool:
-    """It hands a freed slot straight to the queue, so whenever one is free, nobody is waiting."""
+    """Hands out the slots of one model's replicas.
+
+    A freed slot goes straight to the queue, so whenever one is free, nobody is waiting.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
         self.replicas: list[Replica] = []
@@ -43,7 +46,7 @@ class Pool:
             replica.silence = self._silence
 
     def add(self, replicas: Sequence[Replica], replacing: Replica | None = None) -> None:
-        """Each gets the lowest number that is free."""
+        """Add replicas, and give each the lowest index that is free."""
         self.replicas = [replica for replica in self.replicas if replica is not replacing]
         taken = {replica.index for replica in (*self.replicas, *self.leaving)}
         free = (index for index in count() if index not in taken)
@@ -54,7 +57,7 @@ class Pool:
         self._on_change()
 
     def dismiss(self, replica: Replica) -> None:
-        """Send it no new request. Those that it has go on."""
+        """Send a replica no new requests. Those that it has go on."""
         replica.is_leaving = True
         self.replicas.remove(replica)
         self.leaving.append(replica)

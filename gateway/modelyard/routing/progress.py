@@ -14,6 +14,8 @@ LOOK_INTERVAL = 1.0
 
 
 class LoadProgress:
+    """Times a model's load, and watches its download, for the status to show."""
+
     def __init__(self) -> None:
         self._began: float | None = None
         self._last_seconds: float | None = None

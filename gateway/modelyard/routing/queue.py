@@ -14,6 +14,8 @@ MOST_PASSED_OVER = 9
 
 
 class FairQueue(Generic[T]):
+    """A line of places for each key. A place is a future, which its turn's result is set on."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self._normal: Lines[T] = {}
@@ -65,7 +67,7 @@ class FairQueue(Generic[T]):
         return None
 
     def _make_room(self, key: str, low: bool) -> None:
-        """One key's flood must not shut out the rest, so the longest line gives up a place.
+        """Drop the last place of the longest line, so that one key's flood can't shut out others.
 
         Lines of low priority give up theirs first, and can take from others only a first place.
         """

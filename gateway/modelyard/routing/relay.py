@@ -15,10 +15,10 @@ from modelyard_adapters.tasks import Task
 
 
 def relay(failover: Failover, task: Task, usage: Usage) -> AsyncGenerator[Event, None]:
-    """An upstream can't be made to go on from its events, so another one has to start over.
+    """The events of an upstream's reply, from another replica if the first fails.
 
-    That is possible until the client has been sent any: for a reply that isn't streamed, until
-    the end.
+    An upstream can't go on from another's events, so the next one has to start over. That is
+    possible until the client has been sent any, which for a reply that isn't streamed is the end.
     """
     return (_stream if failover.context.streamed else _hold)(failover, task, usage)
 

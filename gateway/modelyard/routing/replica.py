@@ -32,14 +32,16 @@ FAILURES_BEFORE_TRIAL = 3
 State = Literal["unloaded", "loading", "ready", "down"]
 """An ejected replica is `loading` again, and `down` once a try to bring it back has failed."""
 Admit = Callable[["Replica", ModelInfo], Awaitable[None]]
-"""The model's last word before a replica serves. It raises to keep the replica out."""
+"""The model's check of a replica that is about to serve. It raises to keep the replica out."""
 
 
 class Replica:
+    """One engine, with the loop that loads it, probes it and brings it back after a failure."""
+
     index: int
     """Its number in logs and headers, which the pool gives it."""
     silence: float
-    """The model's config gives it, through the pool."""
+    """How many seconds its engine may send nothing, which the pool sets from the config."""
 
     def __init__(
         self, model: str, name: str, adapter: Adapter, room: Room | None, telemetry: Telemetry
@@ -89,9 +91,9 @@ class Replica:
                     delay = FIRST_RETRY
                     await self._watch()
                 await asyncio.sleep(delay)
-                # Loading a local model is dear. Probing it, or a remote one, is not.
-                dear = self.local and not self.busy
-                delay = min(delay * 2, LONGEST_RELOAD_WAIT if dear else PROBE_INTERVAL)
+                # Loading a local model is costly. Probing it, or a remote one, is not.
+                is_costly = self.local and not self.busy
+                delay = min(delay * 2, LONGEST_RELOAD_WAIT if is_costly else PROBE_INTERVAL)
         finally:
             try:
                 await self._close()
@@ -210,7 +212,7 @@ class Replica:
             self._failures_in_a_row = 0
 
     async def _close(self) -> None:
-        """Closing waits for a step that is under way, since only then is the memory free."""
+        """Close the engine. That waits for a step under way, since only then is the memory free."""
         if self.room:
             self.room.leave(self)
         seconds = min(self.silence, LOST_CLOSE_SECONDS) if self._lost else self.silence
@@ -241,7 +243,7 @@ class Replica:
 
 
 def as_failure(error: Exception) -> ModelyardError:
-    """A bug in an adapter, or a template that won't compile, must take down only its own model."""
+    """Any exception as a replica's failure, so that a bug takes down only its own model."""
     if is_shortage(error):
         return Overloaded()
     if isinstance(error, ModelyardError):

@@ -1,4 +1,4 @@
-"""Local engines' caches grow into free memory. They give it back when another engine needs it."""
+"""Have local engines shrink their caches, when another one needs the memory."""
 
 import asyncio
 import sys
@@ -16,6 +16,8 @@ EVERYTHING = sys.maxsize
 
 
 class Occupant(Protocol):
+    """A local replica, which takes about `size` bytes once it is loaded."""
+
     adapter: Adapter
     size: int
 

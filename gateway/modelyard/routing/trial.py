@@ -61,7 +61,7 @@ def _requests(adapter: Adapter, info: ModelInfo) -> list[Callable[[], Awaitable[
 
 
 def _silence(info: ModelInfo) -> Samples | AudioFile:
-    """A second of it, in the form that the engine takes."""
+    """A second of silence, in the form that the engine takes."""
     samples, file = bytes(BYTES_PER_SECOND), io.BytesIO()
     if "samples" in info.optional_fields:
         return Samples(samples)

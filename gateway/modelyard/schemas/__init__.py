@@ -24,7 +24,7 @@ __all__ = ["Regex", "Schema", "Schemas"]
 
 MAX_BYTES = 256 * 1024
 CACHE_BYTES = 1024 * 1024
-"""Of schemas as JSON. Compiled, they take some tens of times as much."""
+"""The size of the cached schemas as JSON. Compiled, they take some tens of times as much."""
 
 
 @dataclass(frozen=True, slots=True)

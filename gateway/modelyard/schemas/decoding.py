@@ -28,15 +28,16 @@ from modelyard_adapters.tasks import JSON
 
 _MAX_STEPS = 20 * MAX_SUBSCHEMAS
 _MAX_REPEATED_PATTERN = 80
-"""Characters. A longer pattern that is used again goes into `$defs`."""
+"""A pattern of more characters than this goes into `$defs` if it is used again."""
 _MAX_SET = 5
-"""The sets of this many values are 326 arrays."""
+"""The most values whose arrays of unique items are listed. Five values make 326 arrays."""
 
 Path = tuple[str, ...]
 """An entry for each level above: the reference that was written out there, if any."""
 
 
 def for_decoding(document: Document) -> JSON:
+    """The schema that engines are given for a document."""
     return _Rewriter(document).rewrite()
 
 
@@ -154,7 +155,10 @@ class _Rewriter:
         return None if is_empty(written) else written
 
     def _write_set(self, array: JSON, path: Path) -> JSON:
-        """Masks can't keep items apart, but the arrays of a few distinct values can be listed."""
+        """An array of unique items as the list of all such arrays, if they are few.
+
+        A grammar has no other way to keep the items distinct.
+        """
         choices = self._resolved(array.get("items"), path).get("enum")
         if not choices or "prefixItems" in array:
             return array

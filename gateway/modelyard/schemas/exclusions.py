@@ -11,7 +11,7 @@ _TYPES = ("object", "array", "string", "number", "boolean", "null")
 
 
 def is_never(node: Node) -> bool:
-    """`{"not": {}}` is how Zod writes `never`, and the missing half of `optional`."""
+    """Whether no value matches. Zod writes `never`, and half of `optional`, as `{"not": {}}`."""
     return node is False or (isinstance(node, dict) and node.get("not") in (True, {}))
 
 

@@ -64,7 +64,10 @@ def bounds(parts: list[JSON], kind: str) -> JSON:
 
 
 def within_64_bits(number: JSON) -> JSON:
-    """llguidance refuses larger bounds, which are as a rule those of a type such as `float32`."""
+    """A number's schema without bounds past 64 bits, which llguidance refuses.
+
+    Such bounds are as a rule only those of a type, such as `float32`.
+    """
     written = dict(number)
     for keyword, bound in number.items():
         if keyword.endswith("imum") and abs(bound) > _MAX_BOUND:
@@ -88,10 +91,12 @@ def is_empty(written: JSON) -> bool:
 
 
 def item(part: JSON, index: int) -> Any:
+    """The subschema for an array's item at this index."""
     prefix = part.get("prefixItems", ())
     return prefix[index] if index < len(prefix) else part.get("items", True)
 
 
 def either(branches: list[JSON | None]) -> JSON | None:
+    """One schema for any of these branches, or None if no value can match any of them."""
     flat = [one for b in branches if b is not None for one in b.get("anyOf", [b])]
     return {"anyOf": flat} if len(flat) > 1 else next(iter(flat), None)

@@ -17,7 +17,10 @@ Matches = Callable[[str, str], bool]
 def write_object(
     bounds: JSON, parts: list[JSON], keys: JSON, write: Write, matches: Matches, strings: Strings
 ) -> JSON | None:
-    """`keys` is what `propertyNames` allows, as it is written for engines."""
+    """An object's schema for engines, or None if no object can match all the parts.
+
+    `keys` is what `propertyNames` allows, as it is written for engines.
+    """
     required = dict.fromkeys(name for names in values(parts, "required") for name in names)
     listed = [
         k for by in values(parts, "properties") for k, node in by.items() if node is not False

@@ -9,9 +9,11 @@ MAX_WEIGHT = 50_000
 
 
 class Pattern:
-    """A text matches if it does with `\\w` and its like read as ASCII, or else as Unicode.
+    """A client's pattern, compiled within a limit on its size, and matched within one on its time.
 
-    JSON Schema and our engines take the first reading, and an upstream may take the second.
+    A text matches if it does with classes such as that of word characters read as ASCII, or else as
+    Unicode. JSON Schema and our engines take the first reading, and an upstream may take the
+    second.
     """
 
     def __init__(self, source: str, max_weight: int = MAX_WEIGHT) -> None:

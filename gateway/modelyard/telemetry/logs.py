@@ -12,7 +12,7 @@ from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
 
 def daemon_log(level: str, file: io.IOBase | None = None) -> FilteringBoundLogger:
-    """To the file or to standard error: for people on a terminal, and as JSON elsewhere."""
+    """A log to the file or to standard error: for people on a terminal, and as JSON elsewhere."""
     output = cast(BinaryIO, file or sys.stderr.buffer)
     if not output.isatty():
         return _logger(_Lines(output), [_as_json], level)
@@ -32,14 +32,14 @@ def daemon_log(level: str, file: io.IOBase | None = None) -> FilteringBoundLogge
 
 
 def library_log() -> FilteringBoundLogger:
-    """To the standard `modelyard` logger, which is the host program's to configure."""
+    """A log to the standard `modelyard` logger, which is the host program's to configure."""
     renderer = structlog.processors.LogfmtRenderer(key_order=["event"])
     processors: list[Processor] = [structlog.processors.format_exc_info, renderer]
     return _logger(logging.getLogger("modelyard"), processors, "info")
 
 
 class _Lines:
-    """structlog's own writer has a lock, on which a finalizer that logs could deadlock."""
+    """Writes lines without a lock. A finalizer that logs could deadlock on structlog's own."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

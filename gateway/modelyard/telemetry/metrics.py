@@ -18,10 +18,12 @@ from modelyard_adapters.tasks import JSON
 WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 TOKEN_TIMES = (0.0025, 0.005, 0.01, 0.015, 0.025, 0.04, 0.06, 0.1, 0.15, 0.25, 0.5, 1)
 MAX_EXPECTED_USERS = 100
-"""Pairs of a model and a key. A large config has thousands, mostly unused, to slow each scrape."""
+"""How many pairs of a model and a key start at zero. Thousands would slow each scrape."""
 
 
 class Metrics(Collector):
+    """All of one gateway's metrics, in a registry of their own."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -95,7 +97,7 @@ class Metrics(Collector):
         self._registry.register(StatusGauges(status))
 
     def collect(self) -> Iterator[Metric]:
-        """Leave out the `_created` series. The library's switch for that is process-wide."""
+        """The metrics less their `_created` series. The library's own switch is process-wide."""
         for family in self._registry.collect():
             family.samples = [s for s in family.samples if not s.name.endswith("_created")]
             yield family

@@ -6,7 +6,7 @@ from modelyard.request import RequestContext
 
 
 def log_request(log: FilteringBoundLogger, context: RequestContext) -> None:
-    """An error's message can quote the client's text, so the line has only its code."""
+    """Log a finished request. Only an error's code is shown: its message may quote the client."""
     usage = context.usage
     line = {
         "request_id": context.id,

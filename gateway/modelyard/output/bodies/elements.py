@@ -23,6 +23,8 @@ class _Parent:
 
 @dataclass(frozen=True)
 class Elements:
+    """The syntax in which each value is an element that is named after its key."""
+
     prefix: str
     """The control token before every tag, which is what tells tags from text."""
 

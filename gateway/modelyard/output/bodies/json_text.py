@@ -14,6 +14,8 @@ _FENCE = r"```(?:json)?+\s*+(?=\{)"
 
 @dataclass(frozen=True)
 class Json:
+    """The syntax in which the arguments are one JSON object."""
+
     tags = ()
 
     def read(self, call: Arguments) -> Steps[None]:

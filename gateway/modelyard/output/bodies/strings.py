@@ -41,7 +41,7 @@ class StringReader:
         self._last = ""
 
     def read(self, out: Sink) -> Steps[bool]:
-        """False if the string never ends, or if it isn't plain where it does."""
+        """Pass the text on. False if the string never ends, or if it is unclear where it does."""
         scanner, quote = self._scanner, self._quote
         escapes = "\\" if quote in PYTHON_QUOTES else ""
         anywhere = markers(quote, escapes)

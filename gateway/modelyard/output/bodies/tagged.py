@@ -17,6 +17,8 @@ _NOT_PROSE = r"(?=\s*+(?:[-\d{\[]|[tT]rue|[fF]alse|null|None))"
 
 @dataclass(frozen=True)
 class Tagged:
+    """The syntax in which each value stands between a tag with its key and a closing tag."""
+
     key: str
     """The layout of all that comes before a value."""
     close: str

@@ -39,7 +39,7 @@ class EnvelopeReader:
         """Arguments that come first are held until the name is read."""
 
     def read(self) -> Steps[bool]:
-        """False if the object is no call."""
+        """Read the object that is next, and say whether it was a call."""
         scanner = self._scanner
         is_fenced = self._marked and (yield from scanner.match(_OPENING_FENCE))
         if is_fenced:

@@ -16,7 +16,7 @@ from modelyard_adapters.tasks import Tool
 
 
 class CallWriter:
-    """Takes what the readers find in one run of calls.
+    """Turns what the readers find in one run of calls into spans.
 
     Slips are only noted at first, and reported once they are known to belong to a call.
     """
@@ -38,7 +38,7 @@ class CallWriter:
         """The latest call's arguments, until they have been checked."""
 
     def find_tool(self, name: str) -> str | None:
-        """The offered tool of this name, or else the only one that is so but for a slip."""
+        """The offered tool of this name, or the only one alike but for case or separators."""
         if name in self._tools:
             return name
         spellings = _letters(name), _letters(name.removeprefix("functions."))

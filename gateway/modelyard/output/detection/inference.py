@@ -52,7 +52,7 @@ def bare_calls(probe: Probe, reasoning: Block, count: int) -> str:
 
 
 def infer_calls(probe: Probe, reasoning: Block) -> CallSyntax | None:
-    """A guess, which the caller checks by reading the probe's calls with it."""
+    """Guess the syntax of calls. The caller checks the guess by reading a call with it."""
     one, two = (bare_calls(probe, reasoning, count) for count in (1, 2))
     (key_a, value_a), (key_b, value_b) = ARGUMENTS.items()
     # The call's name, keys and values are known, so what lies between them is its markup.

@@ -123,13 +123,13 @@ def _decode(written: str) -> bytes:
 
 
 def _is_pdf(data: bytes) -> bool:
-    """A PDF's header may follow other bytes, but a text may mention that header too."""
+    """Whether it starts as a PDF does. If other bytes come first, it must end as one does too."""
     start = data[:1024].removeprefix(BOM_UTF8).lstrip()
     return start.startswith(b"%PDF-") or (b"%PDF-" in start and data[-32:].strip()[-5:] == b"%%EOF")
 
 
 def _claims_pdf(file: File) -> bool:
-    """The name counts for more than the media type, which some clients never vary."""
+    """Whether its name, or else its media type, says PDF. Some clients never vary the type."""
     if suffix := PurePosixPath((file.name or "")[-200:]).suffix:
         return suffix.lower() == ".pdf"
     return file.data[:20].lower() == "data:application/pdf"

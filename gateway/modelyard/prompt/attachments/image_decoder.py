@@ -17,7 +17,7 @@ MAX_PIXELS = 50_000_000
 ENGINE_PIXELS = 4096 * 4096
 """An engine decodes an image again, so a larger one is scaled down. Qwen3-VL reads this many."""
 SMALL_PIXELS = 9_000_000
-"""A 4K screenshot has fewer."""
+"""The most pixels of an image that counts as small. A 4K screenshot has fewer."""
 
 # Pillow's other readers are seldom needed, and one of them runs Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
@@ -35,7 +35,7 @@ class ImageDecoder:
         return self._small.run(decode_base64, text, NOT_BASE64)
 
     def count_pixels(self, data: bytes) -> Awaitable[int]:
-        """Only the header is read."""
+        """An image's size in pixels, for which only its header is read."""
         return self._small.run(_count_pixels, data)
 
     def make_portable(self, data: bytes, pixels: int) -> Awaitable[str]:

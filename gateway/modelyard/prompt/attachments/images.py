@@ -101,7 +101,7 @@ class ImageLoader:
 
 
 def _client() -> "httpx.AsyncClient":
-    """Importing httpx and reading certificates would each hold up the event loop."""
+    """A client for one image. Call this on a thread: the import and the certificates are slow."""
     import httpx
 
     # The raw body is what gets counted, so it must not be compressed.

@@ -9,7 +9,10 @@ _SLICE = 3 << 18
 
 
 def decode_base64(text: str, skipping: bytes) -> bytes:
-    """The URL-safe alphabet and missing padding pass. Raises `ValueError` if it is not base64."""
+    """Decode base64, less the characters in `skipping`, or raise `ValueError`.
+
+    The URL-safe alphabet and missing padding are accepted.
+    """
     pieces, letters = [], b""
     for start in range(0, len(text), _SLICE):
         letters += text[start : start + _SLICE].encode("ascii").translate(None, skipping)

@@ -23,7 +23,7 @@ from modelyard_adapters.tasks import JSON, Chat, Message
 
 MAX_SECONDS = 5.0
 LONG_CHAT = 50
-"""Messages and calls. Past this many, some templates need more than a few milliseconds."""
+"""Past this many messages and calls, some templates need more than a few milliseconds."""
 
 _RESERVED = frozenset({"messages", "tools", "add_generation_prompt"})
 

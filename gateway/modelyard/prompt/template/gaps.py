@@ -12,6 +12,7 @@ from modelyard_adapters.tasks import Chat, Message, ToolCall
 
 
 def fill_gaps(chat: Chat, quirks: Quirks) -> Sequence[Message]:
+    """The chat's messages, with results paired to calls and a user's turn added, if need be."""
     messages: Sequence[Message] = chat.messages
     if quirks.paired_results:
         messages = list(_pair_results(messages))
@@ -26,7 +27,7 @@ def fill_gaps(chat: Chat, quirks: Quirks) -> Sequence[Message]:
 
 
 def _is_users_own(message: Message) -> bool:
-    """Qwen's templates don't count a message that is nothing but tool results."""
+    """Whether it is a user's message and not just tool results, which Qwen doesn't count."""
     text = message.content.strip() if isinstance(message.content, str) else ""
     only_results = text.startswith(RESULT_OPEN) and text.endswith(RESULT_CLOSE)
     return message.role == "user" and not only_results
@@ -41,7 +42,10 @@ def _pair_results(messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def _answers(calls: Sequence[ToolCall], results: Sequence[Message]) -> list[Message]:
-    """A result with an unknown id answers the next open call. With none left, it is user text."""
+    """The results, each with the id of one of the calls.
+
+    A result with an unknown id answers the next open call. With none left, it is user text.
+    """
     called = {call.id for call in calls}
     answered = {result.call_id for result in results}
     still_open = deque(call.id for call in calls if call.id not in answered)

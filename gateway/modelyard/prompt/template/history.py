@@ -49,7 +49,11 @@ def _place_instructions(messages: Sequence[Message], quirks: Quirks) -> list[Mes
 
 
 def _is_plain_chat(turns: Sequence[Message]) -> bool:
-    """The user spoke last. In an agent's session that comes and goes, and would break its cache."""
+    """Whether the user spoke last, in a chat without tool results.
+
+    In an agent's session the last speaker keeps changing. To move the system message each time
+    would break the cache.
+    """
     return all(turn.role != "tool" for turn in turns) and (not turns or turns[-1].role == "user")
 
 
@@ -130,7 +134,10 @@ def _merge(run: Sequence[Message]) -> Message:
 
 
 def _write_message(message: Message, quirks: Quirks, names: dict[str | None, str]) -> JSON:
-    """`names` gathers the tool behind each call id, since templates label results with it."""
+    """One message as the dictionary that the template reads.
+
+    `names` gathers the tool behind each call id, since templates label results with it.
+    """
     content, reasoning = message.content, message.reasoning
     if quirks.reasoning_or_content and message.calls and reasoning:
         content, reasoning = "", str(join((reasoning, content)))

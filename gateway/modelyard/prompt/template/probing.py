@@ -36,6 +36,8 @@ def _call(number: int = 1, call_id: str = "") -> ToolCall:
 
 
 class _Prober:
+    """Gathers one template's quirks. Each probe is rendered with those that were found before."""
+
     def __init__(self, render: Render) -> None:
         self._render = render
         self.quirks = Quirks()
