@@ -3,22 +3,18 @@
 import base64
 import io
 import json
-import os
 import subprocess
-import sys
 
-import httpx
 import PIL.Image
 import pytest
 
+from tests.cli.installs import ADMIN, ENVIRONMENT, install, served
 from tests.parts import models
 from tests.parts.gateway import on, write_config
-from tests.parts.programs import ROOT, Service, free_port, llama_server, program
+from tests.parts.programs import ROOT, free_port, llama_server, redis_server
 
 pytestmark = [pytest.mark.real, pytest.mark.lowest]
 
-# Without PYTHONPATH, only what has been installed can be imported.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 # This runs every import statement too, since those inside functions wait for a rare request.
 IMPORT_EVERYTHING = """
 import ast, importlib.util, pathlib, pkgutil
@@ -55,20 +51,15 @@ SCHEMA = {
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The `bin` folder of a new environment."""
-    folder = tmp_path_factory.mktemp("lowest")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    install = [sys.executable, "-m", "uv", "pip", "install", "--python", folder]
-    subprocess.run([*install, "--resolution", "lowest-direct", f"{ROOT}[redis]"], check=True)
-    return folder / "bin"
+    return install(
+        tmp_path_factory.mktemp("lowest"), "--resolution=lowest-direct", f"{ROOT}[redis]"
+    )
 
 
 @pytest.fixture
 def redis():
-    port = free_port()
-    line = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+    with redis_server(port := free_port()):
         yield f"redis://127.0.0.1:{port}"
-        process.kill()
 
 
 @pytest.fixture
@@ -93,7 +84,7 @@ def test_every_module_that_needs_no_extra_imports(installed, tmp_path):
 
 def test_it_serves_an_image_under_a_schema_and_shared_limits(installed, redis, vision, tmp_path):
     limits = {"requests_per_minute": 10, "tokens_per_minute": 10_000, "concurrent": 1}
-    keys = [{"name": "ops", "key": "secret", "admin": True, "limits": limits}]
+    keys = [ADMIN | {"limits": limits}]
     model = on(vision, silence="10m")
     config = write_config(tmp_path / "modelyard.yaml", {"eyes": model}, keys=keys, redis=redis)
     content = [
@@ -105,12 +96,7 @@ def test_it_serves_an_image_under_a_schema_and_shared_limits(installed, redis, v
         "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}},
         "temperature": 0,
     }
-    port = free_port()
-    line = [installed / "modelyard", "serve", "--config", config, "--port", port]
-    with (
-        Service(line, port, "/ready", cwd=tmp_path, env=ENVIRONMENT) as gateway,
-        httpx.Client(base_url=gateway.url, headers={"X-Api-Key": "secret"}, timeout=600) as http,
-    ):
+    with served(installed, config) as (gateway, http):
         reply = http.post("/v1/chat/completions", json=body)
         metrics = http.get("/metrics").text
     assert reply.is_success, gateway.log()

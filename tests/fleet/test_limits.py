@@ -1,37 +1,20 @@
 """A key's limits, on one gateway and shared by two through a real Redis."""
 
 import asyncio
-import socket
-import subprocess
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 
 import pytest
 from redis.asyncio import Redis
 
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import on, serving, until
-from tests.parts.programs import free_port, program
+from tests.parts.programs import free_port, listening, redis_server
 
 KEYS = [
     {"name": "requests", "key": "requests", "limits": {"requests_per_minute": 3}},
     {"name": "tokens", "key": "tokens", "limits": {"tokens_per_minute": 40}},
     {"name": "concurrent", "key": "concurrent", "limits": {"concurrent": 1}},
 ]
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-@contextmanager
-def redis_server(port):
-    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 @pytest.fixture

@@ -10,10 +10,9 @@ import aiohttp
 
 from modelyard.telemetry.log_queue import LogQueue
 from modelyard.telemetry.logs import daemon_log
-from tests.fleet.test_limits import listening, redis_server
 from tests.parts.gateway import serving, until
 from tests.parts.plugin import ParrotSettings
-from tests.parts.programs import free_port
+from tests.parts.programs import free_port, listening, redis_server
 from tests.soak import heavy, mishaps, slips
 from tests.soak.engines import Engine
 from tests.soak.fleet import KEYS, LIMITS, SERVER, TEAM, fleet

@@ -5,10 +5,9 @@ import asyncio
 import pytest
 
 from modelyard.server.counters import RedisCounters
-from tests.fleet.test_limits import listening, redis_server
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import on, serving, until
-from tests.parts.programs import free_port
+from tests.parts.programs import free_port, listening, redis_server
 
 KEYS = [{"name": "one", "key": "one", "limits": {"concurrent": 1, "requests_per_minute": 2}}]
 
