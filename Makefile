@@ -19,6 +19,9 @@ GPU_TESTS := $(addprefix tests/transformers/test_,bfloat16.py cuda.py)
 NEWEST := .cache/llama-newest
 SERVERS := .cache/engines/vllm/ready .cache/engines/sglang/ready
 
+# The tests start hundreds of Python processes, which would each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-slow test-lowest test-llama-newest lint soak record-engines
 .PHONY: bench bench-engines bench-retrieval bench-servers bench-agent bench-cluster
 .PHONY: gpu-wheels gpu-check

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,16 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_imports():
+    """Hides what is already in memory from the garbage collector.
+
+    Closing a model collects garbage, which takes seconds if it has to visit torch and every SDK.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from structlog.testing import LogCapture
 from modelyard.config import read_config
 from modelyard.server.daemon import Daemon
 from modelyard.telemetry import Telemetry
-from tests.parts.programs import Service, free_port
+from tests.parts.programs import PLAIN_HTTP, Service, free_port
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -30,8 +30,13 @@ class Running:
         self.url = daemon.url
         self.state = daemon.app.gateway
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.http = httpx.AsyncClient(base_url=self.url, headers=headers, timeout=600)
-        self.sdk = openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=key or "-", max_retries=0)
+        self.http = httpx.AsyncClient(base_url=self.url, headers=headers, timeout=600, **PLAIN_HTTP)
+        self.sdk = openai.AsyncOpenAI(
+            base_url=f"{self.url}/v1",
+            api_key=key or "-",
+            max_retries=0,
+            http_client=openai.DefaultAsyncHttpxClient(**PLAIN_HTTP),
+        )
 
     async def chat(self, *, key=None, headers=None, **body):
         headers = (headers or {}) | ({"Authorization": f"Bearer {key}"} if key else {})

@@ -15,6 +15,8 @@ from filelock import FileLock
 
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache"
+# For a client that never uses TLS. Loading the certificates takes longer than most tests do.
+PLAIN_HTTP = {"verify": False}
 
 
 def program(name):
@@ -79,7 +81,7 @@ class Service:
             self.command, stdout=self.output, stderr=subprocess.STDOUT, **self.options
         )
         deadline = time.monotonic() + patience
-        with httpx.Client() as client:
+        with httpx.Client(**PLAIN_HTTP) as client:
             while self.process.poll() is None and time.monotonic() < deadline:
                 try:
                     if client.get(self.url + self.ready).is_success:
