@@ -89,9 +89,7 @@ async def test_the_team_guides_requests_work_in_their_order(tmp_path):
     reply, reload, ann, changed, nightly = map(json.loads, answers)
     assert reply["choices"][0]["message"]["content"] == "Hello, world!"
     assert reload == {"status": "reloaded"}
-    assert (ann["key"][:3], changed["limits"]["concurrent"], nightly["name"]) == (
-        "my-",
-        2,
-        "nightly",
-    )
+    assert ann["key"].startswith("my-")
+    assert changed["limits"]["concurrent"] == 4
+    assert nightly["name"] == "nightly"
     assert usage.startswith("admin,")

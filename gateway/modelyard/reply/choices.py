@@ -9,7 +9,7 @@ from modelyard.request.events import HeldEvents
 from modelyard_adapters.events import CallArguments, Event, Reasoning, Text
 
 Send = Callable[[int, Event], Awaitable[None]]
-"""Takes each event with the index of its choice. It holds the engine back by not returning."""
+"""Takes each event with the index of its choice. Until it returns, no more output is read."""
 Choice = Callable[[], Awaitable[None]]
 
 LOGPROBS_PER_TURN = 64
