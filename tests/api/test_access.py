@@ -8,7 +8,6 @@ import httpx
 import pytest
 from aiohttp.compression_utils import ZLibDecompressor
 
-from modelyard.protocols import PROTOCOLS
 from modelyard.request.errors import ConfigError
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import HELLO, on, serving, until
@@ -75,7 +74,13 @@ async def test_a_key_is_taken_from_either_header(gateway, headers):
 
 
 @pytest.mark.parametrize("name", ["private", "hidden"])
-@pytest.mark.parametrize("path", [*(p.paths[0] for p in PROTOCOLS), "/v1/embeddings", "/tokenize"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/responses/compact"),
+        *("/v1/messages", "/v1/embeddings", "/tokenize"),
+    ],
+)
 async def test_a_key_reaches_no_other_model_by_any_name_or_protocol(gateway, path, name):
     body = {"model": name, "messages": HELLO, "input": "a", "max_tokens": 1}
     body |= {"prompt": "a"} if path == "/v1/completions" else {}

@@ -15,7 +15,8 @@ from modelyard.protocols.encoding import EncodedArray
 from modelyard.reply.choices import LOGPROBS_PER_TURN, paced
 from modelyard.request.events import HeldEvents
 from modelyard.routing import failover
-from modelyard.server import model_routes, response_writer, route
+from modelyard.server import route
+from modelyard.server.streaming import writer
 from modelyard_adapters.events import CallStart, Logprob, Text
 from modelyard_adapters.gbnf import grammars
 from tests.parts.fake_llama import FakeLlama
@@ -77,7 +78,7 @@ async def test_a_whole_replys_logprobs_are_encoded_as_they_come_and_sent_in_piec
 
 
 async def test_a_streams_large_events_are_written_unjoined(gateway, monkeypatch):
-    monkeypatch.setattr(response_writer, "BYTES_PER_TURN", 1000)
+    monkeypatch.setattr(writer, "BYTES_PER_TURN", 1000)
     body = {"input": "a", "top_logprobs": 1, "stream": True}
     *_, done, _, _, completed = chunks(await gateway.http.post("/v1/responses", json=body))
     assert [entry["token"] for entry in done["logprobs"]] == PIECES
@@ -156,14 +157,14 @@ async def test_heavy_bodies_hold_up_neither_the_loop_nor_the_shared_threads(
     gateway, monkeypatch, path, padding
 ):
     monkeypatch.setattr(asyncio.get_running_loop(), "_default_executor", ThreadPoolExecutor(1))
-    on_the_loop, go_on, parse = [], threading.Event(), model_routes.parse_json
+    on_the_loop, go_on, parse = [], threading.Event(), route.parse_json
 
     def slow_in_a_thread(raw):
         on_the_loop.append(threading.current_thread() is threading.main_thread())
         assert on_the_loop[-1] or go_on.wait(60)
         return parse(raw)
 
-    monkeypatch.setattr(model_routes, "parse_json", slow_in_a_thread)
+    monkeypatch.setattr(route, "parse_json", slow_in_a_thread)
     body = {"messages": HELLO, "input": "a", "padding": padding}
     heavy = asyncio.create_task(gateway.http.post(path, json=body))
     await until(lambda: on_the_loop)

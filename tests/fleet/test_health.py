@@ -139,7 +139,7 @@ async def test_a_slow_clients_old_failure_is_not_blamed_on_the_new_engine(parrot
 
     async with serving(parrots("a", silence=0.2)) as gateway:
         with monkeypatch.context() as patch:
-            patch.setattr("modelyard.server.sse.EventStream.send", send)
+            patch.setattr("modelyard.server.streaming.events.ExchangeStream.send", send)
             slow = asyncio.create_task(gateway.chat(stream=True))
             await until(lambda: engine.jobs)
         assert streamed_text(await gateway.chat(stream=True)) == "012345"

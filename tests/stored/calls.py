@@ -47,7 +47,7 @@ async def delete(gateway, response, key=None):
 
 
 async def tidy(gateway):
-    await gateway.daemon.app.api.writer.tidy()
+    await gateway.daemon.app.responses.writer.tidy()
 
 
 def user(text):

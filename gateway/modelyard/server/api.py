@@ -1,4 +1,4 @@
-"""The routes that clients use."""
+"""The basic routes for clients: completions and messages, tokens, the models, and health."""
 
 import time
 from functools import partial
@@ -7,36 +7,27 @@ from aiohttp import web
 
 from modelyard import pipeline
 from modelyard.gateway import Gateway
-from modelyard.protocols import PROTOCOLS
-from modelyard.protocols.base import decode
+from modelyard.protocols.base import Exchange, decode
 from modelyard.protocols.chat import ChatExchange
+from modelyard.protocols.completions import CompletionsExchange
 from modelyard.protocols.messages import MessagesExchange
-from modelyard.protocols.responses import ResponsesExchange
 from modelyard.protocols.tokenize import TokensBody, tokenize_request
 from modelyard.routing.model import Model
 from modelyard.server.access import Level
-from modelyard.server.limits import Limiter
 from modelyard.server.replies import ReplyRoutes
 from modelyard.server.route import HttpContext, Route, json_response
-from modelyard.window import truncation
 from modelyard_adapters.tasks import JSON
 
 
-class Api(ReplyRoutes):
-    def __init__(self, gateway: Gateway, limiter: Limiter) -> None:
-        super().__init__(gateway, limiter)
+class Api(ReplyRoutes[Exchange]):
+    def __init__(self, gateway: Gateway) -> None:
+        super().__init__(gateway)
         self._created = int(time.time())
 
     def routes(self) -> list[Route]:
         return [
-            *self._protocol_routes(PROTOCOLS),
+            *self._protocol_routes(ChatExchange, CompletionsExchange, MessagesExchange),
             Route("POST", "/v1/messages/count_tokens", self._count, error=MessagesExchange.error),
-            Route(
-                "POST",
-                "/v1/responses/input_tokens",
-                self._count_input,
-                error=ResponsesExchange.error,
-            ),
             Route("POST", "/tokenize", self._tokenize),
             Route("POST", "/detokenize", self._detokenize),
             Route("POST", "/apply-template", self._apply_template),
@@ -47,35 +38,28 @@ class Api(ReplyRoutes):
         ]
 
     async def _tokenize(self, http: HttpContext) -> web.StreamResponse:
-        request = await self._read(http, tokenize_request)
-        async with self._run(http):
+        request = await http.read(tokenize_request)
+        async with http.run():
             ids = await pipeline.tokenize(self._gateway, request, http.context)
         return json_response({"tokens": ids, "count": len(ids)})
 
     async def _detokenize(self, http: HttpContext) -> web.StreamResponse:
-        body = await self._read(http, partial(decode, TokensBody))
-        async with self._run(http):
+        body = await http.read(partial(decode, TokensBody))
+        async with http.run():
             text = await pipeline.detokenize(self._gateway, body.model, body.tokens, http.context)
         return json_response({"prompt": text, "content": text})  # vLLM's name, and llama-server's
 
     async def _apply_template(self, http: HttpContext) -> web.StreamResponse:
         request = (await self._read_exchange(http, ChatExchange)).request
-        async with self._run(http):
+        async with http.run():
             prompt = await pipeline.apply_template(self._gateway, request, http.context)
         return json_response({"prompt": prompt})
 
     async def _count(self, http: HttpContext) -> web.StreamResponse:
         request = (await self._read_exchange(http, MessagesExchange)).request
-        async with self._run(http):
+        async with http.run():
             ids = await pipeline.tokenize(self._gateway, request, http.context)
         return json_response({"input_tokens": len(ids)})
-
-    async def _count_input(self, http: HttpContext) -> web.StreamResponse:
-        request = (await self._read_exchange(http, ResponsesExchange)).request
-        tokenize = truncation.tokenize if request.history == "truncate" else pipeline.tokenize
-        async with self._run(http):
-            ids = await tokenize(self._gateway, request, http.context)
-        return json_response({"object": "response.input_tokens", "input_tokens": len(ids)})
 
     async def _list_models(self, http: HttpContext) -> web.StreamResponse:
         catalog = self._gateway.catalog

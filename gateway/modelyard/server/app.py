@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,26 +18,31 @@ from modelyard.request.errors import ConfigError, MethodNotAllowed, NotFound, Qu
 from modelyard.request.lifecycle import Observer
 from modelyard.server.access import Access, Level, require, require_keyless_allowed
 from modelyard.server.admin import Admin
-from modelyard.server.background import Loop
+from modelyard.server.api import Api
 from modelyard.server.console import console_routes
 from modelyard.server.keys.keyring import Keyring
 from modelyard.server.keys.routes import KeyRoutes
 from modelyard.server.limits import Limiter
-from modelyard.server.ollama import ollama_routes
-from modelyard.server.response_writer import StreamEnd
-from modelyard.server.responses import StoringApi
+from modelyard.server.ollama.listing import OllamaListing
+from modelyard.server.ollama.work import OllamaWork
+from modelyard.server.responses.api import ResponsesApi
 from modelyard.server.retrieval import RetrievalRoutes
 from modelyard.server.route import HttpContext, Route, json_response
 from modelyard.server.speech import SpeechRoutes
+from modelyard.server.streaming.writer import StreamEnd
 from modelyard.server.usage.recorder import UsageRecorder
 from modelyard.server.usage.routes import UsageRoutes
 from modelyard.store import Database, DatabaseDown
 from modelyard.telemetry import Telemetry
 from modelyard.telemetry.request_log import log_request
 from modelyard_adapters.errors import ModelyardError
+from modelyard_adapters.threads import Threads
 
 FIXED_AT_START = {"host", "port", "redis", "database"}
 CLIENT_CLOSED_REQUEST = 499
+
+Loop = Callable[[], Awaitable[None]]
+"""Work that runs beside the requests, until it is cancelled."""
 
 
 class App:
@@ -55,12 +60,16 @@ class App:
             self.usage.record,
         ]
         self.gateway = Gateway(config, telemetry, observers)
-        self.api = StoringApi(self.gateway, self.limiter, self.database)
+        self.responses = ResponsesApi(self.gateway, self.database)
+        # Batches of vectors have threads of their own, so that no body waits behind them.
+        self._body_threads, vector_threads = Threads("body", 2), Threads("vectors", 2)
         self.routes = [
-            *self.api.routes(),
-            *RetrievalRoutes(self.gateway, self.limiter).routes(),
-            *ollama_routes(self.gateway, self.limiter),
-            *SpeechRoutes(self.gateway, self.limiter).routes(),
+            *Api(self.gateway).routes(),
+            *self.responses.routes(),
+            *RetrievalRoutes(self.gateway, vector_threads).routes(),
+            *OllamaWork(self.gateway, vector_threads).routes(),
+            *OllamaListing(self.gateway).routes(),
+            *SpeechRoutes(self.gateway).routes(),
             *Admin(self.gateway, self.reload).routes(),
             *KeyRoutes(self.gateway, self.access, self.database, self.usage.last_uses).routes(),
             *UsageRoutes(self.usage, self.database).routes(),
@@ -83,10 +92,14 @@ class App:
         self.access.start(self.gateway.config)
 
     def background(self) -> list[Loop]:
-        """What runs beside the requests, until it is cancelled."""
-        keyring, usage = self.access.keyring, self.usage
-        loops = [self.limiter.renew, keyring.follow, usage.keep_writing, usage.follow]
-        return [*loops, *self.api.background()]
+        return [
+            self.limiter.renew,
+            self.access.keyring.follow,
+            self.usage.keep_writing,
+            self.usage.follow,
+            self.responses.writer.keep_writing,
+            self.responses.writer.keep_tidy,
+        ]
 
     async def close(self) -> None:
         """Once the last request has ended, save its usage."""
@@ -134,19 +147,18 @@ class App:
         context = RequestContext(
             method=request.method, route=pattern, polled=route.polled, metered=route.metered
         )
-        http = HttpContext(request, self.gateway.config.server, context)
-        if self.gateway.requests.draining:  # so that the client's next request goes elsewhere
+        server, requests = self.gateway.config.server, self.gateway.requests
+        http = HttpContext(request, server, context, requests, self.limiter, self._body_threads)
+        if requests.draining:  # so that the client's next request goes elsewhere
             http.headers["Connection"] = "close"
-        async with self.gateway.requests.open(context, request.headers):
+        async with requests.open(context, request.headers):
             try:
                 response = await self._respond(route, http)
             except ConnectionError:
                 context.cancelled = True
                 return web.Response(status=CLIENT_CLOSED_REQUEST)
             except Exception as error:
-                response = _error_response(
-                    route, self.gateway.requests.record_failure(context, error)
-                )
+                response = _error_response(route, requests.record_failure(context, error))
             if not isinstance(response, StreamEnd):
                 response.headers.update(http.response_headers())
             context.status = response.status

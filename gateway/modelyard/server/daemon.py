@@ -11,12 +11,12 @@ from aiohttp import web
 
 from modelyard.config import Config
 from modelyard.request.errors import ConfigError
-from modelyard.server.app import App
-from modelyard.server.background import Loop, keep_running
-from modelyard.server.readers import Readers
+from modelyard.server.app import App, Loop
+from modelyard.server.streaming.readers import Readers
 from modelyard.telemetry import Telemetry
 
 BACKLOG = 4096
+RESTART_SECONDS = 1.0
 ABORT_SECONDS = 1.0
 """Seconds in which aborted requests may still send their errors."""
 
@@ -72,7 +72,7 @@ class Daemon:
 
     def run_in_background(self, loop: Loop) -> None:
         """Keep it running until the `async with` block ends."""
-        self._background.append(asyncio.create_task(keep_running(loop, self.app.gateway.telemetry)))
+        self._background.append(asyncio.create_task(self._keep_running(loop)))
 
     async def drain(self) -> None:
         """Fail `/ready`. For the grace period, let replies end and be read.
@@ -92,6 +92,15 @@ class Daemon:
                     await self._readers.catch_up()
                     if requests.refusing or not self.app.is_busy:
                         return
+
+    async def _keep_running(self, loop: Loop) -> None:
+        """Start a loop again after a bug. Else a revoked key, say, would work until a restart."""
+        while True:
+            try:
+                return await loop()
+            except Exception as error:
+                self.app.gateway.telemetry.log.error("unexpected error", exc_info=error)
+            await asyncio.sleep(RESTART_SECONDS)
 
     async def _listen(self) -> None:
         host, port = self._server.host, self._server.port

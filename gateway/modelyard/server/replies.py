@@ -1,18 +1,18 @@
-"""The serving of a protocol's exchange: its reply, whole or streamed."""
+"""The routes of a protocol: each decodes an exchange, and answers it whole or as a stream."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from aiohttp import web
 
 from modelyard import pipeline
+from modelyard.gateway import Gateway
 from modelyard.protocols.base import Exchange
 from modelyard.reply.choices import Send, paced
 from modelyard.request import Request, RequestContext
-from modelyard.server.model_routes import ModelRoutes
 from modelyard.server.route import HttpContext, Route, json_response
-from modelyard.server.sse import EventStream
+from modelyard.server.streaming.events import ExchangeStream
 from modelyard.window import compaction, truncation
 from modelyard_adapters.events import Event
 
@@ -25,21 +25,26 @@ _GENERATE = {
 }
 
 
-class ReplyRoutes(ModelRoutes):
-    def _protocol_routes(self, protocols: Iterable[type[Exchange]]) -> list[Route]:
+class ReplyRoutes(Generic[E]):
+    """Serves exchanges of type `E`. A protocol that needs more than a reply overrides a step."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def _protocol_routes(self, *protocols: type[E]) -> list[Route]:
         return [
             Route("POST", path, partial(self._generate, each), error=each.error, metered=True)
             for each in protocols
             for path in each.paths
         ]
 
-    async def _generate(self, protocol: type[Exchange], http: HttpContext) -> web.StreamResponse:
+    async def _generate(self, protocol: type[E], http: HttpContext) -> web.StreamResponse:
         context = http.context
         context.session = http.request.headers.get("X-Session-Id")
         context.operation = protocol.operation
         return await self._reply(await self._read_exchange(http, protocol), http)
 
-    async def _reply(self, exchange: Exchange, http: HttpContext) -> web.StreamResponse:
+    async def _reply(self, exchange: E, http: HttpContext) -> web.StreamResponse:
         context = http.context
         context.request, context.streamed = exchange.request, exchange.stream
         if exchange.stream:
@@ -48,30 +53,19 @@ class ReplyRoutes(ModelRoutes):
         async def collect(index: int, event: Event) -> None:
             exchange.add(index, event)
 
-        async with self._run(http):
+        async with http.run():
             await self._answer(exchange.request, context, collect)
         await self._conclude(exchange, http)
         return json_response(exchange.whole())
 
-    async def _stream(self, exchange: Exchange, http: HttpContext) -> web.StreamResponse:
-        context, stream = http.context, EventStream(http, exchange)
-        try:
-            async with self._run(http):
-                with stream:
-                    await self._answer(exchange.request, context, stream.send)
-        except ConnectionError:
-            raise  # nobody is left to tell
-        except Exception as failure:
-            error = self._gateway.requests.record_failure(context, failure)
-            if stream.writer.begun or exchange.fails_in_stream(error):
-                await self._conclude(exchange, http)
-                return stream.fail(error)
-            raise error from None
+    async def _stream(self, exchange: E, http: HttpContext) -> web.StreamResponse:
+        stream = ExchangeStream(http, exchange)
+        error = await stream.run(partial(self._answer, exchange.request, http.context, stream.send))
         await self._conclude(exchange, http)
-        return stream.end()
+        return stream.fail(error) if error else stream.end()
 
-    async def _conclude(self, exchange: Exchange, http: HttpContext) -> None:
-        """A subclass's turn, between the end of the model's work and the reply's last bytes."""
+    async def _conclude(self, exchange: E, http: HttpContext) -> None:
+        """The step between the end of the model's work and the reply's last bytes."""
 
     def _answer(self, request: Request, context: RequestContext, send: Send) -> Awaitable[None]:
         if request.sampling.get("logprobs") is not None:
@@ -79,4 +73,4 @@ class ReplyRoutes(ModelRoutes):
         return _GENERATE[request.history](self._gateway, request, context, send)
 
     async def _read_exchange(self, http: HttpContext, protocol: type[E]) -> E:
-        return await self._read(http, lambda body: protocol(body, http.context))
+        return await http.read(lambda body: protocol(body, http.context))

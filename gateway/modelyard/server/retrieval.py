@@ -11,16 +11,14 @@ from modelyard.protocols.base import decode
 from modelyard.protocols.embeddings import EmbeddingsBody
 from modelyard.protocols.rerank import PATHS, RerankBody
 from modelyard.retrieval.embedding import embed
-from modelyard.server.limits import Limiter
-from modelyard.server.model_routes import ModelRoutes
 from modelyard.server.route import HttpContext, Route, json_response
 from modelyard_adapters.threads import Threads
 
 
-class RetrievalRoutes(ModelRoutes):
-    def __init__(self, gateway: Gateway, limiter: Limiter) -> None:
-        super().__init__(gateway, limiter)
-        self._vector_threads = Threads("vectors", 2)
+class RetrievalRoutes:
+    def __init__(self, gateway: Gateway, vector_threads: Threads) -> None:
+        self._gateway = gateway
+        self._vector_threads = vector_threads
 
     def routes(self) -> list[Route]:
         return [
@@ -30,8 +28,8 @@ class RetrievalRoutes(ModelRoutes):
 
     async def _embed(self, http: HttpContext) -> web.StreamResponse:
         http.context.operation = "embeddings"
-        body = await self._read(http, partial(decode, EmbeddingsBody))
-        async with self._run(http):
+        body = await http.read(partial(decode, EmbeddingsBody))
+        async with http.run():
             embeddings = await embed(self._gateway, body.model, body.call(), http.context)
         vectors, tokens = deque(embeddings.vectors), embeddings.tokens
         del embeddings  # To free millions of floats at once would stall other streams.
@@ -41,7 +39,7 @@ class RetrievalRoutes(ModelRoutes):
 
     async def _rerank(self, http: HttpContext) -> web.StreamResponse:
         http.context.operation = "rerank"
-        body = await self._read(http, partial(decode, RerankBody))
-        async with self._run(http):
+        body = await http.read(partial(decode, RerankBody))
+        async with http.run():
             scores = await calls.perform(self._gateway, body.model, body.call(), http.context)
         return json_response(body.reply(scores, http.context))

@@ -2,40 +2,69 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TypeVar
 from urllib.parse import quote
 
 from aiohttp import web
 
 from modelyard.config import Limits, Server
 from modelyard.protocols.base import openai_error
-from modelyard.protocols.body import is_heavy
+from modelyard.protocols.body import is_heavy, parse_json
 from modelyard.protocols.encoding import Bytes, encode_pieces
 from modelyard.request import RequestContext
 from modelyard.request.errors import BodyTooLarge, ClientTooSlow
+from modelyard.request.lifecycle import Lifecycle
 from modelyard.server.access import Level
+from modelyard.server.limits import Limiter
 from modelyard_adapters.errors import InvalidRequest, ModelyardError
 from modelyard_adapters.tasks import JSON
+from modelyard_adapters.threads import Threads
 
+T = TypeVar("T")
 BYTES_PER_TURN = 1024 * 1024
 """How much of a body is read or written before other streams get a turn of the event loop."""
 
 
 @dataclass(slots=True)
 class HttpContext:
-    """A request's context, with what only the HTTP server knows of it."""
+    """What a handler is given: its request, and the means to read it and to run it."""
 
     request: web.Request
     server: Server
     context: RequestContext
+    lifecycle: Lifecycle
+    limiter: Limiter
+    body_threads: Threads
     limits: Limits | None = None
     is_admin: bool = False
     headers: dict[str, str] = field(default_factory=dict)
-    """For the response, whichever that turns out to be."""
+    """Headers for the response, be that a reply or an error."""
     body_size: int = 0
     is_heavy: bool = False
     """Whether work on the body takes so long that it belongs on a thread."""
+
+    async def read(self, decoder: Callable[[JSON], T]) -> T:
+        """Read the body as JSON, and decode it."""
+        raw = await self.body()
+        if transcript := self.context.transcript:
+            transcript.body = raw
+        self.weigh(raw)
+        return await self.compute(lambda: decoder(parse_json(raw)))
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Do work on the body. A heavy one takes a thread, so that other streams flow meanwhile."""
+        return await self.body_threads.run(work) if self.is_heavy else work()
+
+    @asynccontextmanager
+    async def run(self) -> AsyncIterator[None]:
+        """The block is the request's work on a model, if its key's limits let it in."""
+        with self.lifecycle.run(self.context):
+            if self.limits:
+                await self.limiter.admit(self.limits, self.context, self.headers)
+            yield
 
     def weigh(self, raw: bytes) -> None:
         """Count these bytes as part of the body."""
@@ -54,7 +83,7 @@ class HttpContext:
         return headers
 
     async def body(self) -> bytes:
-        """The limit applies after decompression."""
+        """The body's bytes. `max_body` bounds them after decompression."""
         limit, content = self.server.max_body, self.request.content
         chunks, size, timeout = [], 0, self.server.client_timeout
         try:
@@ -83,9 +112,10 @@ class Route:
     level: Level = Level.KEY
     error: Callable[[ModelyardError], JSON] = openai_error
     polled: bool = False
-    """Asked all day, so a success is logged only at debug level, and is not counted."""
+    """Whether it is asked all day. If so a success is not counted, and logged at debug level."""
     metered: bool = False
-    """It spends tokens, so it needs some of the key's budget, and counts as usage."""
+    """Whether it spends tokens. If so it needs some of the key's budget and counts as usage, and
+    its handler sets the context's `operation`."""
 
     @property
     def methods(self) -> tuple[str, ...]:

@@ -13,8 +13,6 @@ from modelyard.protocols.ollama.models import VERSION
 from modelyard.protocols.ollama.request import ModelBody
 from modelyard.request.errors import ModelNotFound
 from modelyard.routing.model import Model
-from modelyard.server.limits import Limiter
-from modelyard.server.model_routes import ModelRoutes
 from modelyard.server.ollama.descriptions import Descriptions
 from modelyard.server.ollama.work import json_line
 from modelyard.server.route import HttpContext, Route, json_response
@@ -33,9 +31,9 @@ CHANGES = (
 )
 
 
-class ListingRoutes(ModelRoutes):
-    def __init__(self, gateway: Gateway, limiter: Limiter) -> None:
-        super().__init__(gateway, limiter)
+class OllamaListing:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
         self._descriptions = Descriptions(gateway.telemetry.log)
 
     def routes(self) -> list[Route]:
@@ -69,7 +67,7 @@ class ListingRoutes(ModelRoutes):
         return json_response({"models": listed})
 
     async def _show(self, http: HttpContext) -> web.StreamResponse:
-        body = await self._read(http, partial(decode, ModelBody))
+        body = await http.read(partial(decode, ModelBody))
         model = self._gateway.catalog.find(body.model, http.context.allowed)
         await self._descriptions.read([model], SHOW_SECONDS)
         name = (body.model or model.name).removesuffix(":latest")
@@ -77,7 +75,7 @@ class ListingRoutes(ModelRoutes):
 
     async def _pull(self, http: HttpContext) -> web.StreamResponse:
         """Many programs pull their model at each start. If it is here, that changes nothing."""
-        body = await self._read(http, partial(decode, ModelBody))
+        body = await http.read(partial(decode, ModelBody))
         try:
             self._gateway.catalog.find(body.model, http.context.allowed)
         except ModelNotFound:

@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from modelyard.gateway import Gateway
-from modelyard.protocols.base import Exchange, decode
+from modelyard.protocols.base import decode
 from modelyard.protocols.ollama.embed import EmbedBody, OldEmbedBody
 from modelyard.protocols.ollama.exchange import ChatExchange, GenerateExchange, OllamaExchange
 from modelyard.reply.choices import Send
@@ -17,7 +17,6 @@ from modelyard.request.errors import Forbidden
 from modelyard.retrieval.embedding import embed
 from modelyard.routing.model import Model
 from modelyard.routing.profile import Capability
-from modelyard.server.limits import Limiter
 from modelyard.server.replies import ReplyRoutes
 from modelyard.server.route import HttpContext, Route, json_response
 from modelyard_adapters.errors import InvalidRequest
@@ -30,15 +29,15 @@ def json_line(body: JSON) -> web.Response:
     return web.Response(body=OllamaExchange.frame(body), content_type="application/json")
 
 
-class WorkRoutes(ReplyRoutes):
-    def __init__(self, gateway: Gateway, limiter: Limiter) -> None:
-        super().__init__(gateway, limiter)
-        self._vector_threads = Threads("vectors", 2)
+class OllamaWork(ReplyRoutes[OllamaExchange]):
+    def __init__(self, gateway: Gateway, vector_threads: Threads) -> None:
+        super().__init__(gateway)
+        self._vector_threads = vector_threads
 
     def routes(self) -> list[Route]:
         route = partial(Route, "POST", error=OllamaExchange.error, metered=True)
         return [
-            *self._protocol_routes((ChatExchange, GenerateExchange)),
+            *self._protocol_routes(ChatExchange, GenerateExchange),
             route("/api/embed", partial(self._embed, EmbedBody)),
             route("/api/embeddings", partial(self._embed, OldEmbedBody)),
         ]
@@ -46,10 +45,10 @@ class WorkRoutes(ReplyRoutes):
     async def _embed(self, shape: type[EmbedBody], http: HttpContext) -> web.StreamResponse:
         context = http.context
         context.operation = "embeddings"
-        body = await self._read(http, partial(decode, shape))
+        body = await http.read(partial(decode, shape))
         vectors: deque[list[float]] = deque()
         if call := body.call():
-            async with self._run(http):
+            async with http.run():
                 vectors += (await embed(self._gateway, body.model, call, context)).vectors
             if body.unloads:
                 await self._unload_after_use(http)
@@ -57,8 +56,7 @@ class WorkRoutes(ReplyRoutes):
             await self._load_or_unload(body.model, body.unloads, http)
         return json_response(await self._vector_threads.run(body.reply, vectors, context))
 
-    async def _reply(self, exchange: Exchange, http: HttpContext) -> web.StreamResponse:
-        assert isinstance(exchange, OllamaExchange)
+    async def _reply(self, exchange: OllamaExchange, http: HttpContext) -> web.StreamResponse:
         if exchange.request.inputs:
             return await super()._reply(exchange, http)
         await self._load_or_unload(exchange.request.model, exchange.unloads, http)
@@ -75,8 +73,8 @@ class WorkRoutes(ReplyRoutes):
                 raise
             await super()._answer(raw, context, send)
 
-    async def _conclude(self, exchange: Exchange, http: HttpContext) -> None:
-        if isinstance(exchange, OllamaExchange) and exchange.unloads:
+    async def _conclude(self, exchange: OllamaExchange, http: HttpContext) -> None:
+        if exchange.unloads:
             await self._unload_after_use(http)
 
     async def _load_or_unload(self, name: str | None, unloads: bool, http: HttpContext) -> None:
@@ -84,7 +82,7 @@ class WorkRoutes(ReplyRoutes):
         model = self._gateway.catalog.find(name, context.allowed)
         context.assign(model.name)
         if not unloads:
-            async with self._run(http), model.use(context):
+            async with http.run(), model.use(context):
                 await model.pool.any_ready()
         elif model.config.settings.local:
             if not http.is_admin:

@@ -1,5 +1,1 @@
-"""Stored responses: `store`, `previous_response_id`, item references, and their routes."""
-
-from modelyard.server.responses.api import StoringApi
-
-__all__ = ["StoringApi"]
+"""The routes of the Responses API, and the storage behind `store` and `previous_response_id`."""

@@ -1,65 +1,71 @@
-"""The clients' routes, with a memory for the Responses API."""
+"""The routes that create a response, with the stored items that it refers to, and store it."""
 
 import asyncio
 from functools import partial
-from typing import cast
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
+from modelyard import pipeline
 from modelyard.gateway import Gateway
-from modelyard.protocols.base import Exchange
 from modelyard.protocols.encoding import encode_pieces
-from modelyard.protocols.responses import ResponsesExchange
+from modelyard.protocols.responses import CompactExchange, ResponsesExchange
 from modelyard.protocols.responses.state import References, without_logprobs
 from modelyard.request import RequestContext
-from modelyard.server.api import Api
-from modelyard.server.background import Loop
-from modelyard.server.limits import Limiter
-from modelyard.server.replies import E
+from modelyard.server.replies import ReplyRoutes
 from modelyard.server.responses import history
 from modelyard.server.responses.routes import ResponseRoutes
 from modelyard.server.responses.storage import Storage
 from modelyard.server.responses.writer import Outcome, Writer
-from modelyard.server.route import HttpContext, Route
+from modelyard.server.route import HttpContext, Route, json_response
 from modelyard.store import Database, DatabaseDown
 from modelyard.store.packing import PackedResponse, Packer
+from modelyard.window import truncation
 from modelyard_adapters.tasks import JSON
 
 _SHARED_SETTINGS = ("instructions", "text", "tools")
 """Those that may be long, and that a client sends again with each turn."""
 
 
-class StoringApi(Api):
-    def __init__(self, gateway: Gateway, limiter: Limiter, database: Database) -> None:
-        super().__init__(gateway, limiter)
+class ResponsesApi(ReplyRoutes[ResponsesExchange]):
+    def __init__(self, gateway: Gateway, database: Database) -> None:
+        super().__init__(gateway)
         self._storage = Storage(database, lambda: gateway.config.server)
         self.writer = Writer(self._storage, gateway.telemetry)
-        self._saves: WeakKeyDictionary[Exchange, asyncio.Task[None]] = WeakKeyDictionary()
+        self._saves: WeakKeyDictionary[ResponsesExchange, asyncio.Task[None]] = WeakKeyDictionary()
 
     def routes(self) -> list[Route]:
-        return [*super().routes(), *ResponseRoutes(self._storage).routes()]
+        return [
+            *self._protocol_routes(ResponsesExchange, CompactExchange),
+            Route("POST", "/v1/responses/input_tokens", self._count, error=ResponsesExchange.error),
+            *ResponseRoutes(self._storage).routes(),
+        ]
 
-    def background(self) -> list[Loop]:
-        return [self.writer.keep_writing, self.writer.keep_tidy]
+    async def _count(self, http: HttpContext) -> web.StreamResponse:
+        request = (await self._read_exchange(http, ResponsesExchange)).request
+        tokenize = truncation.tokenize if request.history == "truncate" else pipeline.tokenize
+        async with http.run():
+            ids = await tokenize(self._gateway, request, http.context)
+        return json_response({"object": "response.input_tokens", "input_tokens": len(ids)})
 
-    async def _read_exchange(self, http: HttpContext, protocol: type[E]) -> E:
-        if not issubclass(protocol, ResponsesExchange):
-            return await super()._read_exchange(http, protocol)
-        exchange = await self._read_response_request(http, protocol)
-        exchange.stored = exchange.asks_to_store and self._storage.is_on
-        return cast(E, exchange)
-
-    async def _read_response_request(
+    async def _read_exchange(
         self, http: HttpContext, protocol: type[ResponsesExchange]
     ) -> ResponsesExchange:
+        exchange = await self._read_with_history(http, protocol)
+        exchange.stored = exchange.asks_to_store and self._storage.is_on
+        return exchange
+
+    async def _read_with_history(
+        self, http: HttpContext, protocol: type[ResponsesExchange]
+    ) -> ResponsesExchange:
+        """Decode the body. If it refers to stored items, they are fetched and put in first."""
         context = http.context
 
         def decode_if_whole(body: JSON) -> ResponsesExchange | tuple[JSON, References]:
             references = References.find(body)
             return (body, references) if references else protocol(body, context)
 
-        read = await self._read(http, decode_if_whole)
+        read = await http.read(decode_if_whole)
         if isinstance(read, ResponsesExchange):
             return read
         body, references = read
@@ -72,24 +78,23 @@ class StoringApi(Api):
             expanded, earlier = stored.expand(body)
             return protocol(expanded, context, earlier)
 
-        return await self._compute(http, decode)
+        return await http.compute(decode)
 
-    async def _stream(self, exchange: Exchange, http: HttpContext) -> web.StreamResponse:
+    async def _stream(self, exchange: ResponsesExchange, http: HttpContext) -> web.StreamResponse:
         try:
             return await super()._stream(exchange, http)
         except (asyncio.CancelledError, ConnectionError):
             # A user who has pressed "stop" may go on from the part that came.
-            if isinstance(exchange, ResponsesExchange) and exchange not in self._saves:
+            if exchange not in self._saves:
                 exchange.break_off(None)
                 self._begin_saving(exchange, http)
             raise
 
-    async def _conclude(self, exchange: Exchange, http: HttpContext) -> None:
-        if isinstance(exchange, ResponsesExchange):
-            if error := http.context.error:
-                exchange.break_off(error)
-            if saving := self._begin_saving(exchange, http):
-                await asyncio.shield(saving)
+    async def _conclude(self, exchange: ResponsesExchange, http: HttpContext) -> None:
+        if error := http.context.error:
+            exchange.break_off(error)
+        if saving := self._begin_saving(exchange, http):
+            await asyncio.shield(saving)
 
     def _begin_saving(
         self, exchange: ResponsesExchange, http: HttpContext
@@ -106,7 +111,7 @@ class StoringApi(Api):
         http.is_heavy |= exchange.request.sampling.get("logprobs") is not None
         try:
             async with self._storage.deadline():
-                packed = await self._compute(http, partial(_pack, exchange, http.context))
+                packed = await http.compute(partial(_pack, exchange, http.context))
                 outcome = await self.writer.save(packed)
         except DatabaseDown:
             outcome = "failed"

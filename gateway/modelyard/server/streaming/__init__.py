@@ -1,0 +1,1 @@
+"""Streamed responses: writing them, keeping them alive, and dropping clients that stall."""
