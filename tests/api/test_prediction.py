@@ -3,7 +3,7 @@
 import pytest
 
 import modelyard
-from modelyard.protocols.chat_request import MAX_PREDICTION_CHARACTERS, MAX_PREDICTION_PARTS
+from modelyard.protocols.chat.request import MAX_PREDICTION_CHARACTERS, MAX_PREDICTION_PARTS
 from modelyard_adapters.contract import End, Piece, Start
 from tests.parts import plugin
 from tests.parts.fake_llama import FakeLlama

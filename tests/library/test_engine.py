@@ -8,7 +8,7 @@ import pytest
 
 import modelyard
 from modelyard.library.arguments import ChatArguments, CompletionArguments
-from modelyard.protocols.chat_request import ChatBody
+from modelyard.protocols.chat.request import ChatBody
 from modelyard.protocols.completions import CompletionsBody
 from tests.parts import models
 from tests.parts.fake_llama import FakeLlama

@@ -11,10 +11,11 @@ from modelyard.protocols.encoding import Bytes, embed_array
 from modelyard.request import Request, RequestContext
 from modelyard.request.errors import QuotaSpent
 from modelyard.request.validation import locate
-from modelyard_adapters.errors import ContextExceeded, InvalidRequest, ModelyardError
+from modelyard_adapters.errors import ContextExceeded, InvalidRequest, ModelyardError, Unsupported
 from modelyard_adapters.events import Event
 from modelyard_adapters.tasks import JSON
 
+MAX_MESSAGES = 10_000
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -41,6 +42,13 @@ def decode(shape: type[W], body: JSON) -> W:
         raise InvalidRequest(
             f"{field_error.field}: {field_error.problem}", param=field_error.field
         ) from None
+
+
+def refuse_fields(fields: Mapping[str, object], advice: Mapping[str, str]) -> None:
+    """Raise `Unsupported` if a field that `advice` names is given, and is not empty or false."""
+    for name, instead in advice.items():
+        if fields.get(name):
+            raise Unsupported(name, instead)
 
 
 def openai_error(error: ModelyardError) -> JSON:

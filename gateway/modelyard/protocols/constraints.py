@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from modelyard.protocols.base import Wire
+from modelyard.protocols.base import Wire, refuse_fields
 from modelyard_adapters.errors import InvalidRequest, Unsupported
 from modelyard_adapters.regexes import one_of
 from modelyard_adapters.tasks import JSON
@@ -98,9 +98,7 @@ class ConstraintFields(Wire):
     @cached_property
     def constraint(self) -> Constraint:
         """What the answer must match. A client may say the same thing in several fields."""
-        for name, instead in _REFUSED.items():
-            if getattr(self, name):
-                raise Unsupported(name, instead)
+        refuse_fields(vars(self), _REFUSED)
         given = list(self._given())
         for other in given[1:]:
             if (other.schema, other.pattern) != (given[0].schema, given[0].pattern):

@@ -87,6 +87,11 @@ def read_parts(wires: Iterable[HasParts], field: str) -> list[Part]:
     return parts
 
 
+def data_url(data: str, media_type: str | None = None) -> str:
+    """Base64 as a data URL. Some clients put a whole data URL where its base64 belongs."""
+    return data if data.startswith("data:") else f"data:{media_type or ''};base64,{data}"
+
+
 def image_part(url: str, detail: str | None = None) -> Part:
     """Some clients send a PDF as an image, since every server has a part for those."""
     if _payload_start(url).startswith(_PDF_START):

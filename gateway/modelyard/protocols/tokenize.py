@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AliasChoices, Field, StrictInt
 
 from modelyard.protocols.base import Wire, decode
-from modelyard.protocols.chat_request import ChatBody
+from modelyard.protocols.chat.request import ChatBody
 from modelyard.request import Request
 from modelyard_adapters.tasks import JSON, Completion
 

@@ -10,6 +10,7 @@ from modelyard.protocols.opaque import unpack
 from modelyard.protocols.parts import (
     NOT_STORED,
     Unknown,
+    data_url,
     file_part,
     image_part,
     linked_file_part,
@@ -59,7 +60,7 @@ class ImageBlock(Wire):
             return (Unreadable("An image", _SEND_DATA, "source.type"),)
         if source.type not in ("base64", "url"):
             return (Unreadable("An image", _UNKNOWN_SOURCE, "source.type"),)
-        return (image_part(source.url or _data_url(source.media_type, source.data)),)
+        return (image_part(source.url or data_url(source.data, source.media_type)),)
 
 
 PlainBlock = Annotated[TextBlock | ImageBlock, _BY_TYPE, Tag("Known")]
@@ -94,7 +95,7 @@ class DocumentBlock(Wire):
         source, title, context = self.source, self.title, self.context or ""
         match source.type:
             case "base64":
-                return context, file_part(_data_url(source.media_type, source.data), title)
+                return context, file_part(data_url(source.data, source.media_type), title)
             case "url":
                 return context, linked_file_part(source.url, title, "source.type")
             case "file":
@@ -182,8 +183,3 @@ KnownBlock = Annotated[
 ]
 Block = Annotated[KnownBlock | UnknownBlock, _KNOWN_OR_NOT]
 SystemBlock = Annotated[Annotated[TextBlock, Tag("Known")] | UnknownBlock, _KNOWN_OR_NOT]
-
-
-def _data_url(media_type: str | None, data: str) -> str:
-    """Some clients put a whole data URL where its base64 belongs."""
-    return data if data.startswith("data:") else f"data:{media_type or ''};base64,{data}"

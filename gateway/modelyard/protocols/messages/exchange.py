@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from modelyard.prompt.tools import read_arguments
-from modelyard.protocols.base import Exchange, decode, named_frame
-from modelyard.protocols.messages.request import MessagesBody
+from modelyard.protocols.base import Exchange, decode, named_frame, refuse_fields
+from modelyard.protocols.messages.request import REFUSED, MessagesBody
 from modelyard.protocols.opaque import pack
 from modelyard.protocols.parts import omissions
 from modelyard.request import RequestContext
@@ -40,6 +40,7 @@ class MessagesExchange(Exchange):
     frame = staticmethod(named_frame)
 
     def __init__(self, body: JSON, context: RequestContext) -> None:
+        refuse_fields(body, REFUSED)
         wire = decode(MessagesBody, body)
         self.request = wire.request()
         context.omissions += omissions([*wire.system, *wire.messages])

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_messages import FunctionCall
 from modelyard.protocols.messages.blocks import (
     Block,
     SystemBlock,
@@ -17,6 +16,7 @@ from modelyard.protocols.messages.blocks import (
     as_blocks,
 )
 from modelyard.protocols.parts import all_skipped, read_parts
+from modelyard.protocols.tools import tool_call
 from modelyard.request.parts import Part, compose
 from modelyard_adapters.tasks import Message
 
@@ -62,5 +62,5 @@ def _without_billing(part: Part) -> Part:
 def _assistant_turn(parts: Sequence[Part], blocks: Sequence[Block]) -> Message:
     thoughts = (b.thinking or b.omitted for b in blocks if isinstance(b, ThinkingBlock))
     uses = (block for block in blocks if isinstance(block, ToolUseBlock))
-    calls = tuple(FunctionCall(name=use.name, arguments=use.input).call(use.id) for use in uses)
+    calls = tuple(tool_call(use.id, use.name, use.input) for use in uses)
     return compose("assistant", parts, reasoning="\n\n".join(filter(None, thoughts)), calls=calls)

@@ -1,21 +1,21 @@
 """The body of Anthropic's Messages API, and its meaning as a `Request`."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import orjson
 from pydantic import Field, field_validator
 
-from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_request import MAX_MESSAGES, MAX_TOOLS, ToolName, choose_tool
+from modelyard.protocols.base import MAX_MESSAGES, Wire
 from modelyard.protocols.constraints import Constraint, ConstraintFields
 from modelyard.protocols.messages.input import System, Turn, read_turns
+from modelyard.protocols.tools import MAX_TOOLS, Mode, ToolName, choose_tool
 from modelyard.request import Request
 from modelyard.request.parameters import Count, Effort, Parameters, Stops
 from modelyard_adapters.errors import InvalidRequest, Unsupported
 from modelyard_adapters.tasks import CONTINUE, JSON, Chat, Message, Tool
 
-_REFUSED = {
+REFUSED = {
     "mcp_servers": "the gateway runs no tools itself, so offer theirs in `tools`",
     "container": "the gateway runs no code",
     "thread": "the gateway stores no threads, so send the whole conversation in `messages`",
@@ -50,7 +50,7 @@ class ToolChoice(Wire):
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
-    def choice(self) -> Literal["auto", "none", "required"] | Tool:
+    def choice(self) -> Mode | Tool:
         if self.type == "tool":
             return Tool(self.name or "")
         return "required" if self.type == "any" else self.type
@@ -113,13 +113,9 @@ class MessagesBody(ConstraintFields, Parameters):
     stream: bool = False
     metadata: Metadata | None = None
     context_management: ContextManagement | None = None
-    mcp_servers: Any = None
-    container: Any = None
-    thread: Any = None
-    compaction: Any = None
 
     def request(self) -> Request:
-        self._refuse()
+        self._refuse_edits()
         # Claude Code's user id names its session. Any other would pile a user on one replica.
         user = (self.metadata and self.metadata.user_id) or ""
         session = user if "session_" in user else None
@@ -138,10 +134,7 @@ class MessagesBody(ConstraintFields, Parameters):
             yield Constraint("output_config.format", format.schema_)
         yield from super()._given()
 
-    def _refuse(self) -> None:
-        for field, instead in _REFUSED.items():
-            if getattr(self, field):
-                raise Unsupported(field, instead)
+    def _refuse_edits(self) -> None:
         # Claude Code always sends an edit about past thinking, which the template decides on.
         edits = (self.context_management and self.context_management.edits) or ()
         if not all(edit.type.startswith("clear_thinking") for edit in edits):

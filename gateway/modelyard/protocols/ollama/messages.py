@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_messages import Call
-from modelyard.protocols.parts import image_part
+from modelyard.protocols.parts import data_url, image_part
+from modelyard.protocols.tools import Call
 from modelyard.request.parts import Part, compose
 from modelyard_adapters.tasks import Message, ToolCall
 
@@ -37,8 +37,7 @@ class WireMessage(Wire):
 
 def with_images(text: str | None, images: Sequence[str] | None) -> list[Part]:
     """As in Ollama, the images come first. Each is base64, and is never taken for a link."""
-    urls = (data if data.startswith("data:") else f"data:;base64,{data}" for data in images or ())
-    parts = [image_part(url) for url in urls]
+    parts = [image_part(data_url(data)) for data in images or ()]
     return [*parts, text] if text else parts
 
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_request import MAX_MESSAGES, MAX_TOOLS, WireTool, choose_tool
+from modelyard.protocols.base import MAX_MESSAGES, Wire
 from modelyard.protocols.ollama.context import Turn, unpack
 from modelyard.protocols.ollama.messages import Images, WireMessage, read_messages, with_images
 from modelyard.protocols.openai import TopLogprobs
+from modelyard.protocols.tools import MAX_TOOLS, WireTool, choose_tool
 from modelyard.request import Request
 from modelyard.request.parameters import SAMPLING_FIELDS, Count, Effort, Parameters
 from modelyard.request.parts import compose
@@ -27,15 +27,15 @@ def _unless_negative(value: Any) -> Any:
     return None if isinstance(value, int | float) and value < 0 else value
 
 
+NumPredict = Annotated[Count | None, BeforeValidator(lambda n: _unless_negative(n) or None)]
+Seed = Annotated[Annotated[int, Field(lt=2**63)] | None, BeforeValidator(_unless_negative)]
+
+
 class Options(Wire, Parameters):
     """Ollama's sampling options have our names. Those that size or place a model are ignored."""
 
-    max_tokens: Annotated[Count | None, BeforeValidator(lambda n: _unless_negative(n) or None)] = (
-        Field(None, validation_alias="num_predict")
-    )
-    seed: Annotated[Annotated[int, Field(lt=2**63)] | None, BeforeValidator(_unless_negative)] = (
-        None
-    )
+    max_tokens: NumPredict = Field(None, validation_alias="num_predict")
+    seed: Seed = None
 
 
 class ModelBody(Wire):

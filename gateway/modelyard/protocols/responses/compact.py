@@ -1,10 +1,9 @@
 """`/v1/responses/compact`, whose reply is a shorter `input` to go on from."""
 
-from typing import Any
-
 import orjson
 
 from modelyard.protocols.responses.exchange import ResponsesExchange
+from modelyard.protocols.responses.items import parts_in_full
 from modelyard.protocols.responses.request import COMPACTION_TRIGGER, as_items, ends_in_trigger
 from modelyard.request import RequestContext
 from modelyard_adapters.tasks import JSON
@@ -49,21 +48,15 @@ class CompactExchange(ResponsesExchange):
         for index, item in reversed(list(enumerate(self.input_items))):
             if (item.get("type") or "message", item.get("role", "user")) != ("message", "user"):
                 continue
-            parts = _parts(item.get("content"))
+            # Files are left to the summary, since their size doesn't tell how much text they hold.
+            content = parts_in_full(item.get("content"), "user")
+            parts = [part for part in content if part["type"] != "input_file"]
             if parts and (size := sum(map(_size, parts))) <= bytes_left:
                 bytes_left -= size
                 message = {"type": "message", "role": "user", "status": "completed"}
                 name = item.get("id") or f"msg_{self._id}{index:04x}"
                 kept.append(message | {"id": name, "content": parts})
         return kept[::-1]
-
-
-def _parts(content: Any) -> list[JSON]:
-    """Files are left to the summary, since their size doesn't tell how much text they hold."""
-    parts = content if isinstance(content, list) else [{"text": content or ""}]
-    typed = ({"type": "input_text"} | part for part in parts)
-    kept = (part for part in typed if part["type"] != "input_file")
-    return [{"detail": "auto"} | part if part["type"] == "input_image" else part for part in kept]
 
 
 def _size(part: JSON) -> int:

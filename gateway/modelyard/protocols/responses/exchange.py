@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from modelyard.protocols.base import Exchange, decode, named_frame
+from modelyard.protocols.base import Exchange, decode, named_frame, refuse_fields
 from modelyard.protocols.encoding import Bytes, encode_pieces
 from modelyard.protocols.parts import omissions
 from modelyard.protocols.responses.echo import echo
@@ -20,13 +20,13 @@ from modelyard.protocols.responses.output import (
     ReasoningItem,
     compaction_item,
 )
+from modelyard.protocols.responses.references import PreviousResponseNotFound
 from modelyard.protocols.responses.request import (
+    REFUSED,
     ResponsesBody,
     as_items,
     ends_in_trigger,
-    refuse_unsupported,
 )
-from modelyard.protocols.responses.state import PreviousResponseNotFound
 from modelyard.request import RequestContext
 from modelyard_adapters.errors import ContextExceeded, ModelyardError
 from modelyard_adapters.events import CallArguments, CallStart, Event, Finish, Reasoning, Text
@@ -49,7 +49,7 @@ class ResponsesExchange(Exchange):
         self, body: JSON, context: RequestContext, earlier: list[JSON] | None = None
     ) -> None:
         """`earlier` has the items that the body's `previous_response_id` stands for."""
-        refuse_unsupported(body)
+        refuse_fields(body, REFUSED)  # First, since such a request may well have no `input`.
         if body.get("previous_response_id") and body.get("input") is None:
             body = body | {"input": []}
         wire = decode(ResponsesBody, body)

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_messages import FunctionCall
 from modelyard.protocols.opaque import unpack
 from modelyard.protocols.parts import Unknown, all_skipped
 from modelyard.protocols.responses.content import PART_KINDS, Content, WirePart, read_content
-from modelyard.protocols.responses.state import is_reference
+from modelyard.protocols.responses.references import is_reference
 from modelyard.protocols.responses.tools import FREE_TEXT, WireTools, flat_name
+from modelyard.protocols.tools import tool_call
 from modelyard.request.parts import Part, Unreadable, compose
 from modelyard_adapters.tasks import JSON, Message, ToolCall
 
@@ -84,8 +84,7 @@ class InputCall(Wire):
 
     def call(self) -> ToolCall:
         arguments = self.arguments if self.input is None else {FREE_TEXT: self.input}
-        name = flat_name(self.namespace, self.name)
-        return FunctionCall(name=name, arguments=arguments).call(self.call_id)
+        return tool_call(self.call_id, flat_name(self.namespace, self.name), arguments)
 
 
 class InputCallOutput(Wire):

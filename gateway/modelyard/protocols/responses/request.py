@@ -5,19 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from modelyard.protocols.base import Wire, decode
-from modelyard.protocols.chat_request import MAX_MESSAGES
+from modelyard.protocols.base import MAX_MESSAGES, Wire, decode
 from modelyard.protocols.constraints import Constraint, ConstraintFields
 from modelyard.protocols.openai import TopLogprobs
 from modelyard.protocols.responses.input import AdditionalTools, Item, read_items
 from modelyard.protocols.responses.tools import ToolChoice, ToolSet, WireTools
 from modelyard.request import Request
 from modelyard.request.parameters import Effort, Limit, Parameters
-from modelyard_adapters.errors import InvalidRequest, Unsupported
+from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.tasks import JSON, Chat, Message
 
 COMPACTION_TRIGGER = "compaction_trigger"
-_REFUSED = {
+REFUSED = {
     "conversation": "send `previous_response_id`, or the whole conversation in `input`",
     "background": "send `stream: true` and keep the connection open",
     "prompt": "the gateway stores no prompts, so send the text in `instructions`",
@@ -130,10 +129,3 @@ class ResponsesBody(ConstraintFields, Parameters):
         if self.text and self.text.format and (schema := self.text.format.to_schema()) is not None:
             yield Constraint("text.format", schema)
         yield from super()._given()
-
-
-def refuse_unsupported(body: JSON) -> None:
-    """Before decoding, since such a request may well have no `input`."""
-    for field, instead in _REFUSED.items():
-        if body.get(field):
-            raise Unsupported(field, instead)

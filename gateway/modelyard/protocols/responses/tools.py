@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, Tag
 
 from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_request import MAX_TOOLS, Function, ToolName, choose_tool
+from modelyard.protocols.tools import MAX_TOOLS, Function, Mode, ToolName, choose_tool
 from modelyard_adapters.errors import InvalidRequest
 from modelyard_adapters.tasks import Tool
 
@@ -98,7 +98,6 @@ class AllowedChoice(Wire):
     tools: list[AllowedTool] = Field(max_length=MAX_TOOLS, fail_fast=True)
 
 
-Mode = Literal["auto", "none", "required"]
 ToolChoice = Mode | NamedChoice | AllowedChoice
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import orjson
 from pydantic import BeforeValidator, Field, InstanceOf
 
-from modelyard.protocols.base import Wire, decode
+from modelyard.protocols.base import Wire, decode, refuse_fields
 from modelyard.protocols.speech.form import Upload
 from modelyard_adapters.errors import InvalidRequest, Unsupported
 from modelyard_adapters.speech import AudioFile, Transcribe
@@ -15,7 +15,7 @@ from modelyard_adapters.tasks import JSON
 Format = Literal["json", "text", "verbose_json", "srt", "vtt"]
 UNTIMED_FORMATS = ("json", "text")
 _NO_SPEAKERS = "speakers are not told apart"
-REFUSALS = {
+_REFUSED = {
     "chunking_strategy": "only `auto` is taken",
     "include": "there are no logprobs; verbose_json has each segment's avg_logprob",
     "keywords": "put them in `prompt`",
@@ -58,9 +58,7 @@ def decode_form(form: JSON, *, translate: bool) -> SpeechBody:
     given = {name: value for name, value in form.items() if value not in ("", [], ())}
     if given.get("chunking_strategy") == "auto":
         del given["chunking_strategy"]
-    for name, reason in REFUSALS.items():
-        if given.get(name):
-            raise Unsupported(name, reason)
+    refuse_fields(given, _REFUSED)
     body = decode(SpeechBody, given | {"translate": translate})
     if not body.file.data:
         raise InvalidRequest("The file is empty.", param="file")

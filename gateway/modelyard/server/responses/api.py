@@ -10,7 +10,8 @@ from modelyard import pipeline
 from modelyard.gateway import Gateway
 from modelyard.protocols.encoding import encode_pieces
 from modelyard.protocols.responses import CompactExchange, ResponsesExchange
-from modelyard.protocols.responses.state import References, without_logprobs
+from modelyard.protocols.responses.items import without_logprobs
+from modelyard.protocols.responses.references import References
 from modelyard.request import RequestContext
 from modelyard.server.replies import ReplyRoutes
 from modelyard.server.responses import history

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from modelyard.protocols.base import MAX_MESSAGES
 from modelyard.protocols.body import parse_json
-from modelyard.protocols.chat_request import MAX_MESSAGES
-from modelyard.protocols.responses.state import (
+from modelyard.protocols.responses.references import (
     PreviousResponseNotFound,
     References,
     item_not_found,

@@ -12,7 +12,8 @@ from aiohttp import web
 from pydantic import Field
 
 from modelyard.protocols.base import Wire, decode
-from modelyard.protocols.responses.state import item_list, response_not_found
+from modelyard.protocols.responses.items import item_list
+from modelyard.protocols.responses.references import response_not_found
 from modelyard.request.errors import NotFound
 from modelyard.server.responses.storage import Storage
 from modelyard.server.route import HttpContext, Route, json_response

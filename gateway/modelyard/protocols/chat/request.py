@@ -1,39 +1,19 @@
 """The body of OpenAI's chat completions, and its meaning as a `Chat`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from modelyard.protocols.base import Wire
-from modelyard.protocols.chat_messages import WireMessage, read_messages
+from modelyard.protocols.base import MAX_MESSAGES, Wire
+from modelyard.protocols.chat.messages import WireMessage, read_messages
 from modelyard.protocols.openai import Body, TopLogprobs
+from modelyard.protocols.tools import MAX_TOOLS, Function, Mode, WireTool, choose_tool
 from modelyard_adapters.errors import InvalidRequest, Unsupported
-from modelyard_adapters.tasks import CONTINUE, JSON, Chat, Tool
+from modelyard_adapters.tasks import CONTINUE, Chat, Tool
 
-MAX_MESSAGES = 10_000
-MAX_TOOLS = 1024
 MAX_PREDICTION_CHARACTERS = 1_000_000
 MAX_PREDICTION_PARTS = 10_000
-
-Mode = Literal["auto", "none", "required"]
-ToolName = Annotated[str, Field(pattern="^[A-Za-z0-9_.:/-]+$", max_length=256)]
-
-
-class Function(Wire):
-    name: ToolName
-    description: str | None = None
-    parameters: JSON | None = None
-    strict: bool | None = None
-
-    def tool(self) -> Tool:
-        return Tool(self.name, self.description, self.parameters, bool(self.strict))
-
-
-class WireTool(Wire):
-    type: Literal["function"] = "function"
-    function: Function
 
 
 class NamedChoice(Wire):
@@ -124,18 +104,3 @@ def _chosen(choice: Mode | NamedChoice | Function) -> Mode | Tool:
     if isinstance(choice, str):
         return choice
     return (choice.function if isinstance(choice, NamedChoice) else choice).tool()
-
-
-def choose_tool(choice: Mode | Tool, tools: Sequence[Tool], param: str) -> Mode | Tool:
-    """Check the tools and the choice. A chosen tool comes as a name, and is returned in full."""
-    by_name = {tool.name: tool for tool in tools}
-    if len(by_name) < len(tools):
-        twice = next(tool.name for tool in tools if by_name[tool.name] is not tool)
-        raise InvalidRequest(f"tools: there are two named {twice!r}", param="tools")
-    if isinstance(choice, Tool):
-        if choice.name not in by_name:
-            raise InvalidRequest(f"{param}: no tool is named {choice.name!r}", param=param)
-        return by_name[choice.name]
-    if choice == "required" and not tools:
-        raise InvalidRequest(f"{param}: a call is required, but there are no tools", param=param)
-    return choice

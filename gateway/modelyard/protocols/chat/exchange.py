@@ -1,4 +1,4 @@
-"""OpenAI's chat completions."""
+"""One request, and its events as chunks or as a whole completion."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import orjson
 
 from modelyard.output.values import Values
 from modelyard.protocols.base import decode
-from modelyard.protocols.chat_request import ChatBody
+from modelyard.protocols.chat.request import ChatBody
 from modelyard.protocols.encoding import EncodedArray
 from modelyard.protocols.openai import OpenAIExchange, logprob
 from modelyard.protocols.parts import omissions

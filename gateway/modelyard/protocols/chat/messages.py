@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, Self, get_args
 
-import orjson
 from pydantic import Field, Tag, model_validator
 
 from modelyard.protocols.base import Wire
@@ -16,8 +15,9 @@ from modelyard.protocols.parts import (
     read_parts,
     unknown_unless,
 )
+from modelyard.protocols.tools import Call, FunctionCall
 from modelyard.request.parts import Part, Unreadable, compose, describe_file
-from modelyard_adapters.tasks import JSON, Message, ToolCall
+from modelyard_adapters.tasks import Message, ToolCall
 
 PartKind = Literal["text", "input_text", "output_text", "refusal", "image_url", "file"]
 
@@ -67,21 +67,6 @@ AnyPart = Annotated[
     Annotated[WirePart, Tag("Known")] | Annotated[Unknown, Tag("Unknown")],
     unknown_unless(get_args(PartKind)),
 ]
-
-
-class FunctionCall(Wire):
-    name: str
-    arguments: str | JSON | None = None
-
-    def call(self, id: str) -> ToolCall:
-        written = self.arguments or "{}"
-        text = written if isinstance(written, str) else orjson.dumps(written).decode()
-        return ToolCall(id, self.name, text)
-
-
-class Call(Wire):
-    id: str | None = None
-    function: FunctionCall
 
 
 class WireMessage(Wire):
