@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
@@ -25,8 +24,8 @@ from modelyard.library.arguments import (
     RerankArguments,
 )
 from modelyard.library.audio import AsyncAudio, AsyncSpeech
-from modelyard.library.stream import AsyncStream, Put
-from modelyard.protocols.base import Exchange, W, decode
+from modelyard.library.stream import AsyncStream, Put, start
+from modelyard.protocols.base import Exchange, decode
 from modelyard.protocols.body import parse_json
 from modelyard.protocols.chat import ChatExchange
 from modelyard.protocols.completions import CompletionsExchange
@@ -90,7 +89,9 @@ class AsyncEngine:
 
     async def rerank(self, **arguments: Unpack[RerankArguments]) -> replies.Ranking:
         """The documents' places and scores, with the most relevant first."""
-        async with self._call("rerank", RerankBody, arguments) as (gateway, body, context):
+        context, raw = _context("rerank", arguments), _encode(arguments)
+        body = decode(RerankBody, parse_json(raw))
+        async with self._run(context, raw) as gateway:
             scores = await calls.perform(gateway, body.model, body.call(), context)
             return replies.Ranking.model_validate(body.reply(scores, context))
 
@@ -109,59 +110,43 @@ class AsyncEngine:
         return self._gateway
 
     @asynccontextmanager
-    async def _call(
-        self, operation: str, shape: type[W], arguments: Mapping[str, Any]
-    ) -> AsyncIterator[tuple[Gateway, W, RequestContext]]:
-        """The block is the work of a request that has no stream."""
-        gateway, context = self._entered(), RequestContext(key="python", operation=operation)
-        context.id = arguments.get("request_id") or context.id
-        raw = _encode(arguments)
-        body = decode(shape, parse_json(raw))
-        async with gateway.requests.open(context):
-            if context.transcript:
-                context.transcript.body = raw
-            with gateway.requests.run(context):
-                yield gateway, body, context
-
-    async def _create(
-        self, protocol: type[Exchange], reply: type[BaseModel], arguments: JSON
-    ) -> Any:
-        context = RequestContext(key="python", operation=protocol.operation)
-        context.id = arguments.get("request_id") or context.id
-        body = _encode(arguments)
-        exchange = protocol(parse_json(body), context)
-        context.request, context.streamed = exchange.request, exchange.stream
-        stream = await AsyncStream(partial(self._run, exchange, body, context, reply)).begin()
-        if exchange.stream:
-            return stream
-        [whole] = [chunk async for chunk in stream]
-        return whole
-
-    async def _run(
-        self,
-        exchange: Exchange,
-        body: bytes,
-        context: RequestContext,
-        reply: type[BaseModel],
-        put: Put[BaseModel],
-    ) -> None:
+    async def _run(self, context: RequestContext, body: bytes) -> AsyncIterator[Gateway]:
+        """The block is a request's work on a model."""
         gateway = self._entered()
-
-        async def stream(index: int, event: Event) -> None:
-            for chunk in exchange.encode(index, event):
-                put(reply.model_validate(chunk))
-
-        async def collect(index: int, event: Event) -> None:
-            exchange.add(index, event)
-
-        send = stream if exchange.stream else collect
         async with gateway.requests.open(context):
             if context.transcript:
                 context.transcript.body = body
             with gateway.requests.run(context):
+                yield gateway
+
+    async def _create(
+        self, protocol: type[Exchange], reply: type[BaseModel], arguments: JSON
+    ) -> Any:
+        context, raw = _context(protocol.operation, arguments), _encode(arguments)
+        exchange = protocol(parse_json(raw), context)
+        context.request, context.streamed = exchange.request, exchange.stream
+
+        async def write(put: Put[BaseModel]) -> None:
+            async def stream(index: int, event: Event) -> None:
+                for chunk in exchange.encode(index, event):
+                    put(reply.model_validate(chunk))
+
+            async def collect(index: int, event: Event) -> None:
+                exchange.add(index, event)
+
+            send = stream if exchange.stream else collect
+            async with self._run(context, raw) as gateway:
                 await pipeline.generate(gateway, exchange.request, context, send)
-            for chunk in exchange.end() if exchange.stream else [exchange.whole()]:
-                put(reply.model_validate_json(b"".join(encode_pieces(chunk))))
+                for chunk in exchange.end() if exchange.stream else [exchange.whole()]:
+                    put(reply.model_validate_json(b"".join(encode_pieces(chunk))))
+
+        return await start(write, stream=exchange.stream)
+
+
+def _context(operation: str, arguments: Mapping[str, Any]) -> RequestContext:
+    context = RequestContext(key="python", operation=operation)
+    context.id = arguments.get("request_id") or context.id
+    return context
 
 
 def _encode(arguments: Mapping[str, object]) -> bytes:
@@ -215,10 +200,10 @@ class AsyncEmbeddings:
     _engine: AsyncEngine
 
     async def create(self, **arguments: Unpack[EmbeddingArguments]) -> replies.Embeddings:
-        call = self._engine._call(
-            "embeddings", EmbeddingsBody, {**arguments, "encoding_format": "float"}
-        )
-        async with call as (gateway, body, context):
+        context = _context("embeddings", arguments)
+        raw = _encode({**arguments, "encoding_format": "float"})
+        body = decode(EmbeddingsBody, parse_json(raw))
+        async with self._engine._run(context, raw) as gateway:
             made = await embed(gateway, body.model, body.call(), context)
 
             def write() -> replies.Embeddings:

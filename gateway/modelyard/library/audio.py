@@ -9,7 +9,7 @@ from typing import IO, Any, Literal, Required, TypedDict, Unpack, overload
 
 from modelyard.gateway import Gateway
 from modelyard.library import replies
-from modelyard.library.stream import AsyncStream, Put, Stream
+from modelyard.library.stream import AsyncStream, Put, Stream, start
 from modelyard.protocols.speech import reply
 from modelyard.protocols.speech.form import Upload
 from modelyard.protocols.speech.request import decode_form, describe
@@ -76,11 +76,7 @@ class AsyncSpeech:
             else:
                 put(await asyncio.to_thread(lambda: _typed(reply.write(body, heard))))
 
-        stream = await AsyncStream(run).begin()
-        if body.stream:
-            return stream
-        [whole] = [chunk async for chunk in stream]
-        return whole
+        return await start(run, stream=body.stream)
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,6 @@ class AsyncStream(Generic[T]):
         self._first: list[T] = []
         self._task = asyncio.create_task(_pump(write, self._arrived))
 
-    async def begin(self) -> Self:
-        """Wait for the first chunk, so that an early failure is raised by `create`."""
-        try:
-            self._first.append(await anext(self))
-        except BaseException:
-            await self.close()
-            raise
-        return self
-
     async def close(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
@@ -77,6 +68,20 @@ class Stream(Generic[T]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+async def start(write: Writer[T], *, stream: bool) -> AsyncStream[T] | T:
+    """Start a request. Returns its stream, or without `stream`, the one reply that it writes."""
+    chunks = AsyncStream(write)
+    try:
+        if stream:  # Wait for the first chunk, so that an early failure is raised here.
+            chunks._first.append(await anext(chunks))
+            return chunks
+        [whole] = [chunk async for chunk in chunks]
+    except BaseException:
+        await chunks.close()
+        raise
+    return whole
 
 
 async def _pump(write: Writer[T], arrived: asyncio.Queue[T | Exception]) -> None:
