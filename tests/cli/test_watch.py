@@ -86,6 +86,11 @@ def test_the_variable_is_a_switch(monkeypatch, value, is_on):
     assert parse(["serve", "--config", "yard.yaml"]).watch is is_on
 
 
+def test_isolation_that_is_switched_off_needs_no_model(monkeypatch):
+    monkeypatch.setenv("MODELYARD_ISOLATED", "false")
+    assert parse(["serve", "--config", "yard.yaml"]).isolated is False
+
+
 def test_it_needs_a_file(capsys):
     with pytest.raises(SystemExit):
         parse(["serve", "model", "--watch"])

@@ -63,11 +63,12 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     if arguments.command == "serve":
         if not (arguments.model or arguments.config or arguments.llama_api or roles(arguments)):
             serve.error("give a MODEL or --config FILE")
+        for name in ("watch", "isolated"):
+            if (text := (getattr(arguments, name) or "false").lower()) not in SWITCH:
+                serve.error(f"MODELYARD_{name.upper()} should be true or false")
+            setattr(arguments, name, SWITCH[text])
         if arguments.isolated and not arguments.model:
             serve.error("--isolated goes with a MODEL; in a config file, write isolated: true")
-        if (watch := (arguments.watch or "false").lower()) not in SWITCH:
-            serve.error("MODELYARD_WATCH should be true or false")
-        arguments.watch = SWITCH[watch]
         if arguments.watch and not arguments.config:
             serve.error("--watch goes with --config FILE")
     return arguments

@@ -53,7 +53,7 @@ def _models(arguments: Namespace) -> JSON:
     if source := arguments.model:
         models[model_name(source)] = model_entry(source) | {"preload": True, **prefixes}
         if arguments.isolated and not source.endswith(".gguf"):  # llama-server is always a child
-            models[model_name(source)]["isolated"] = arguments.isolated
+            models[model_name(source)]["isolated"] = True
     if arguments.llama_api or (prefixes and not source):
         url = arguments.llama_api or OLD_PROXY_UPSTREAM
         models["llama.cpp"] = {"adapter": "llama.cpp", "url": url, "aliases": ANY_NAME, **prefixes}
