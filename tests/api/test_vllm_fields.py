@@ -67,6 +67,7 @@ async def third_party(tmp_path, monkeypatch):
         yield gateway
 
 
+ALL_SKIPPED = [{"role": "assistant", "content": [{"type": "novelty"}]}]
 REFUSED = [
     ({"structured_outputs": {"grammar": 'root ::= "a"'}}, "structured_outputs.grammar"),
     ({"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),
@@ -90,6 +91,8 @@ REFUSED = [
     ({"stop_token_ids": [10**6]}, "stop_token_ids"),
     ({"thinking_token_budget": -2}, "thinking_token_budget"),
     ({"continue_final_message": True}, "continue_final_message"),
+    ({"messages": ALL_SKIPPED, "continue_final_message": True}, "messages"),
+    ({"messages": ALL_SKIPPED}, "messages"),
     (
         {"messages": PREFILL, "continue_final_message": True, "add_generation_prompt": True},
         "continue_final_message",

@@ -74,8 +74,10 @@ class ChatBody(Body):
         if constraint.field != "response_format" and not isinstance(choice, str):
             message = f"{constraint.field}: a named tool_choice leaves no answer to constrain"
             raise InvalidRequest(message, param=constraint.field)
+        if not (messages := read_messages(self.messages)):
+            raise InvalidRequest("messages: there is nothing to answer", param="messages")
         chat = Chat(
-            read_messages(self.messages),
+            messages,
             tools,
             choose_tool(_chosen(choice), tools, "function_call" if legacy else "tool_choice"),
             parallel_calls=self.parallel_tool_calls and not legacy,
