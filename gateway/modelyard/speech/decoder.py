@@ -5,13 +5,13 @@ else. The child waits while its samples go unread, so an hour takes no more memo
 """
 
 import asyncio
-import struct
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.util import find_spec
 
 from modelyard.prompt.attachments.child import reading_child
+from modelyard.speech.decoder_messages import HEADER
 from modelyard_adapters.errors import InvalidRequest, Unsupported
 from modelyard_adapters.speech import SAMPLE_RATE
 
@@ -19,7 +19,6 @@ MAX_SECONDS = 3 * 3600
 MAX_MEMORY = 2**30
 PATIENCE_SECONDS = 60
 """How long the child may take to give its next samples."""
-_HEADER = struct.Struct("!?I")
 
 Read = Callable[[], Awaitable[bytes]]
 """Gives the recording's next samples, or at its end, none."""
@@ -37,7 +36,7 @@ async def decoding(file: bytes) -> AsyncIterator[Read]:
 async def _read(child: asyncio.StreamReader) -> bytes:
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            is_problem, size = _HEADER.unpack(await child.readexactly(_HEADER.size))
+            is_problem, size = HEADER.unpack(await child.readexactly(HEADER.size))
             message = await child.readexactly(size)
     except TimeoutError:
         raise _bad_file("takes too long to decode") from None

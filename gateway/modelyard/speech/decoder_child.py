@@ -1,13 +1,8 @@
-"""The program that reads one recording from a socket, and answers with its samples.
-
-Each message is a flag, a length, and that many bytes. With the flag set, they are the file's
-problem. Otherwise they are samples, and there are none at the end.
-"""
+"""The program that reads one recording from a socket, and answers with its samples."""
 
 import io
 import resource
 import socket
-import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,13 +10,14 @@ from typing import Any, NoReturn
 
 import av
 
+from modelyard.speech.decoder_messages import HEADER
+
 # Playlists and scripts, such as `hls` and `concat`, are formats too, and name other files.
 FORMATS = "aac,aiff,amr,asf,avi,caf,flac,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav"
 TIMED_FORMATS = ("matroska", "mov", "mpeg", "ogg")
 """These store their timestamps. For the others, FFmpeg guesses them."""
 GAP_SECONDS = 0.2
 """A longer jump in the timestamps is a pause that was not recorded."""
-_HEADER = struct.Struct("!?I")
 _NOT_AUDIO = "is damaged, or is not a recording; send wav, mp3, m4a, mp4, webm, ogg or flac"
 
 
@@ -36,7 +32,7 @@ def main(descriptor: int, rate: int, max_seconds: int, max_memory: int) -> None:
         file = incoming.read()
 
         def send(message: bytes | bytearray, *, is_problem: bool = False) -> None:
-            parent.sendall(_HEADER.pack(is_problem, len(message)) + message)
+            parent.sendall(HEADER.pack(is_problem, len(message)) + message)
 
         try:
             _refuse_too_long(file, max_seconds)
