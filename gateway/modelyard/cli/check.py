@@ -31,7 +31,10 @@ def check(arguments: Namespace) -> int:
 
 
 async def _probe(config: Config) -> tuple[list[list[str]], list[str], list[str]]:
-    """One model at a time, since they may not fit in memory together."""
+    """Try each model in turn, since they may not fit in memory together.
+
+    Returns the table's rows, the problems, and any advice.
+    """
     telemetry, memory = Telemetry(daemon_log("error")), MemoryBudget()
     memory.limit = config.server.memory_budget
     rows, problems, advice = [], [], []

@@ -16,11 +16,11 @@ ABILITIES = {"tools": "chat", "embedding": "embed"}
 
 
 class NoSettings(Exception):
-    """Says why none can be given."""
+    """No settings can be given. The message says why."""
 
 
 def connect(arguments: Namespace) -> int:
-    """Only the settings go to standard output, so that they can be redirected."""
+    """Print the settings. Only they go to standard output, so that they can be redirected."""
     recipe, key = RECIPES[arguments.client], (arguments.api_key or "").strip()
     headers = {b"Authorization": b"Bearer " + key.encode(errors="replace")} if key else {}
     try:

@@ -32,7 +32,7 @@ def configure(arguments: Namespace) -> Config:
 
 
 def model_name(source: str) -> str:
-    """A hub id is its own name. A path gives only its last part, since clients see the name."""
+    """The name that clients see for a MODEL: a hub id as it is, or a path's last part."""
     path = Path(source).expanduser()
     name = path.resolve().name if path.exists() or source.endswith(".gguf") else source
     return name.removesuffix(".gguf")

@@ -13,7 +13,7 @@ from modelyard_adapters.errors import ModelyardError
 
 
 def pull(arguments: Namespace) -> int:
-    """One model's failure doesn't keep the others from being downloaded."""
+    """Download each model. One model's failure doesn't stop the others."""
     source = arguments.model
     added = {model_name(source): model_entry(source)} if source else {}
     config = read_config(arguments.config, {"models": added}, only_models=True)

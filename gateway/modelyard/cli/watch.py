@@ -8,7 +8,7 @@ POLL_SECONDS = 1.0
 
 
 class FileWatch:
-    """It compares the bytes that the path leads to, so it sees every way of changing them.
+    """Polls the bytes that a path leads to, and so sees every way of changing them.
 
     File events would miss a write on a network mount, and name another file for a symlink's swap,
     which is how Kubernetes updates a ConfigMap.
@@ -20,7 +20,7 @@ class FileWatch:
         self._reported = self._read()
 
     async def follow(self, on_change: Callable[[], Awaitable[None]]) -> None:
-        """A change counts once two readings agree, since the file may be half written."""
+        """Report each change, once two readings agree, since the file may be half written."""
         previous = self._reported
         while True:
             await asyncio.sleep(POLL_SECONDS)

@@ -39,7 +39,7 @@ def find_previous(record: Record, kept: Sequence[Record]) -> Record | None:
 
 
 def find_break(outline: Outline, previous: Outline) -> JSON | None:
-    """None if one of the two is the start of the other."""
+    """Where a prompt first differs from the previous one. None if one is the start of the other."""
     text, old = outline.text, previous.text
     offset, old_parts = _common(text, old), previous.parts
     differs = offset < min(len(text), len(old))

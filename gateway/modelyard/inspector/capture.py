@@ -18,6 +18,8 @@ MAX_BYTES = 128 * 2**20
 
 
 class Inspector:
+    """The observer that keeps a record of each request, within a count and a size."""
+
     def __init__(self, catalog: Catalog, running: Mapping[str, RequestContext]) -> None:
         self._catalog = catalog
         self._running = running
@@ -73,7 +75,7 @@ class Inspector:
 
 
 def _is_captured(context: RequestContext) -> bool:
-    """Work for a model whose body was read, which it is only for a caller with a key."""
+    """Whether it is work for a model, and its body was read, which takes a valid key."""
     return bool(context.operation and context.transcript and context.transcript.body is not None)
 
 

@@ -37,14 +37,16 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Outline:
+    """A prompt's text, and its messages and tools as parts."""
+
     text: str
     is_prompt: bool
-    """An upstream renders its own prompt, so there the text is only the chat, written out."""
+    """False for an upstream, which renders its own prompt. The text then stands in for it."""
     is_whole: bool
     verbatim: tuple[tuple[int, int], ...]
     """Where the client's text spells a control token, which the model gets as plain text."""
     packed_parts: bytes
-    """As objects, a full capture's would slow each run of the garbage collector."""
+    """The parts as bytes. As objects, a full capture's would slow the garbage collector."""
 
     @property
     def parts(self) -> list[Part]:
@@ -58,7 +60,7 @@ class Outline:
 def make_outline(
     input: Chat | Completion, prompt: Prompt | None, redactor: Redactor
 ) -> Outline | None:
-    """None for a prompt of token ids."""
+    """The outline of an input, or None for a prompt of token ids."""
     parts: list[Part] = []
     if isinstance(input, Chat):
         text = prompt.text if prompt else _write_out(input)
@@ -102,7 +104,7 @@ def _message_part(number: int, message: Message) -> Part:
 
 
 def _head(text: str) -> str:
-    """It ends before what a template that writes JSON would escape."""
+    """The start of a text, by which it is found in a prompt. It ends before any JSON escape."""
     head = mask(text.lstrip()[: 2 * _HEAD])[:_HEAD]
     return head.partition("\n")[0].partition('"')[0].rstrip() or head.partition("\n")[0]
 
@@ -123,7 +125,7 @@ def _write_tool(tool: Tool) -> str:
 
 
 def _write_out(chat: Chat) -> str:
-    """Tools come first, as they do in most templates."""
+    """A chat as text, for an upstream. Tools come first, as they do in most templates."""
     lines = list(map(_write_tool, chat.tools))
     for message in chat.messages:
         calls = (f"{call.name}({call.arguments})" for call in message.calls)

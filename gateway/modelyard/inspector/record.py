@@ -24,6 +24,8 @@ _OVERHEAD_BYTES = 6000
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One captured request."""
+
     id: str
     summary: JSON
     body: bytes
@@ -51,7 +53,7 @@ class Record:
 
 
 def is_heavy(context: RequestContext) -> bool:
-    """Whether to make its record may take more than a few milliseconds."""
+    """Whether making its record may take more than a few milliseconds."""
     transcript = context.transcript or Transcript()
     events = sum(len(each.events) for choice in transcript.choices for each in choice.tries)
     return (
@@ -63,7 +65,7 @@ def is_heavy(context: RequestContext) -> bool:
 
 
 def make_record(context: RequestContext, *, finished: bool) -> Record:
-    """It may run on a thread while the request goes on, so it reads each field once."""
+    """Copy a request. This may run on a thread while it goes on, so it reads each field once."""
     transcript, redactor = context.transcript or Transcript(), Redactor()
     input, prompt, usages = transcript.input, transcript.prompt, context.usages[:1]
     summary, events = _summary(context, finished), _events(context, finished)

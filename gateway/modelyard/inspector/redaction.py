@@ -12,9 +12,9 @@ from modelyard_adapters.tasks import JSON
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_CHARACTERS = 4_000_000
-"""Of a request's prompt, outputs and replies together."""
+"""The most that is kept of a request's prompt, outputs and replies together."""
 MAX_NOTE_CHARACTERS = 1000
-"""Of a name or an error, which may be the client's own text."""
+"""The most that is kept of a name or an error, which may be the client's own text."""
 
 _KEY = r"my-(?=[a-z0-9_-]{0,42}[A-Z])[A-Za-z0-9_-]{43}(?![A-Za-z0-9_-])"
 """A key that the gateway made. An agent that prints its environment puts its own in the prompt."""
@@ -64,7 +64,7 @@ class Redactor:
         return re.sub(_KEY.encode(), _MASK.encode(), raw)
 
     def _start_of(self, raw: bytes) -> str:
-        """What can't be parsed is kept only up to where a secret may be."""
+        """The start of a body that can't be parsed, up to where a secret may be."""
         start = raw[: _STRING_LIMITS[0]]
         for name in _SECRET_FIELDS:
             start = start.partition(name.encode())[0]
@@ -72,7 +72,7 @@ class Redactor:
         return mask(start.decode(errors="replace"))
 
     def _fit(self, body: JSON) -> bytes:
-        """Attachments go first, and then the ends of ever shorter strings."""
+        """Shorten a body until it fits: attachments first, and then ever shorter strings."""
         self.shortened = True
         for limit in (MAX_BODY_BYTES, *_STRING_LIMITS):
             if len(raw := orjson.dumps(_cut(body, limit))) <= MAX_BODY_BYTES:

@@ -22,7 +22,7 @@ MOST_BEGUN_TOKENS = 32
 
 
 async def annotate(record: Record, catalog: Catalog) -> JSON:
-    """What can't be found out, as when the model is not loaded, is null."""
+    """Find the prompt's control tokens and its cached part. What can't be found out is null."""
     found: JSON = {"control_tokens": None, "cached_characters": None}
     outline, model = record.outline, catalog.models.get(record.owner[1])
     if not (outline and outline.is_prompt and outline.is_whole):
@@ -49,7 +49,7 @@ def _places(controls: Spellings, outline: Outline) -> list[tuple[int, int]]:
 async def _cached_characters(
     record: Record, outline: Outline, adapter: PromptAdapter
 ) -> int | None:
-    """It is counted from the end, since the adapter may have put BOS before the text."""
+    """How much of the text was cached. It is counted from the end, since BOS may precede it."""
     if any(part.images for part in outline.parts):
         return None
     text = outline.text

@@ -43,7 +43,7 @@ from modelyard_adapters.tasks import JSON
 
 
 class AsyncEngine:
-    """The models of a config file, and any in `models`, which is written as in the file."""
+    """Runs models without a server: a config file's, and any in `models`, written as in a file."""
 
     def __init__(
         self, config: str | PathLike[str] | None = None, *, models: Mapping[str, JSON] | None = None

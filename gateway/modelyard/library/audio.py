@@ -37,6 +37,8 @@ class SpeechArguments(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class AsyncSpeech:
+    """`engine.audio.transcriptions`, or with `_translate`, `engine.audio.translations`."""
+
     _gateway: Callable[[], Gateway]
     _translate: bool
 

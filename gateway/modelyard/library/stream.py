@@ -11,7 +11,10 @@ Run = Callable[[Awaitable[Any]], Any]
 
 
 class AsyncStream(Generic[T]):
-    """The request has a task of its own, so that aborting it never cancels the caller's."""
+    """The chunks of one request.
+
+    The request has a task of its own, so that aborting it never cancels the caller's.
+    """
 
     def __init__(self, write: Writer[T]) -> None:
         self._arrived: asyncio.Queue[T | Exception] = asyncio.Queue()
@@ -47,6 +50,8 @@ class AsyncStream(Generic[T]):
 
 
 class Stream(Generic[T]):
+    """An `AsyncStream` for blocking code. `run` awaits each step on the engine's loop."""
+
     def __init__(self, stream: AsyncStream[T], run: Run) -> None:
         self._stream = stream
         self._run = run
@@ -85,7 +90,10 @@ async def start(write: Writer[T], *, stream: bool) -> AsyncStream[T] | T:
 
 
 async def _pump(write: Writer[T], arrived: asyncio.Queue[T | Exception]) -> None:
-    """Not a method, since the task must not keep an abandoned stream alive."""
+    """Run the request, and queue its chunks and then its end.
+
+    This is no method, since the task must not keep an abandoned stream alive.
+    """
     try:
         await write(arrived.put_nowait)
     except Exception as error:

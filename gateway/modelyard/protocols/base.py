@@ -29,7 +29,7 @@ W = TypeVar("W", bound=Wire)
 
 
 def decode(shape: type[W], body: JSON) -> W:
-    """A field that is null counts as left out."""
+    """Validate a body, or raise an error that names its bad field. A null counts as left out."""
     given = {name: value for name, value in body.items() if value is not None}
     try:
         return shape.model_validate(given)
@@ -65,7 +65,7 @@ def openai_error(error: ModelyardError) -> JSON:
 
 
 def named_frame(chunk: JSON) -> bytes:
-    """For a protocol whose events are named by their type."""
+    """A server-sent event that is named after the `type` of its chunk."""
     return b"event: %b\ndata: %b\n\n" % (chunk["type"].encode(), orjson.dumps(chunk, embed_array))
 
 
@@ -77,7 +77,7 @@ class Exchange(ABC):
     fields: ClassVar[Mapping[str, str]] = {}
     """This protocol's names for the chat completion fields that errors blame."""
     media_type: ClassVar[str] = "text/event-stream; charset=utf-8"
-    """That of a stream."""
+    """The content type of a stream."""
     trailer: ClassVar[bytes] = b""
     """What follows the last chunk of a stream that succeeded."""
 
@@ -125,6 +125,7 @@ class Exchange(ABC):
 
     @classmethod
     def error(cls, error: ModelyardError) -> JSON:
+        """An error's body, which blames its field under this protocol's name for it."""
         blamed = error.param or ("messages" if error.code == ContextExceeded.code else "")
         param, message = cls.fields.get(blamed, blamed), error.message
         if message.startswith(blamed):

@@ -39,7 +39,7 @@ def parse_json(raw: bytes) -> JSON:
 def _check_size(raw: bytes) -> None:
     """Bound the number of values before they are built, by counting punctuation.
 
-    That within strings counts too, since telling it apart would take as long as parsing.
+    Punctuation within strings counts too, since telling it apart would take as long as parsing.
     """
     counts = dict.fromkeys(MAX_MARKS, 0)
     for start in range(0, len(raw), _SLICE):  # Between slices, other threads can have the GIL.

@@ -122,7 +122,7 @@ class CompletionsExchange(OpenAIExchange):
 
 
 def _top_logprobs(entry: Logprob) -> JSON | None:
-    """As at OpenAI, the chosen token is always among them."""
+    """The likeliest tokens at one place. As at OpenAI, the chosen token is always among them."""
     if entry.logprob is None:
         return None
     return {_token_text(other): finite(other) for other in (*entry.top, entry)}

@@ -65,7 +65,7 @@ class ResponseFormat(Wire):
 
 
 class StructuredOutputs(Wire):
-    """Every key of this object asks for something, so an unknown one is not ignored."""
+    """vLLM's `structured_outputs`. Each key asks for something, so an unknown one is refused."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -117,7 +117,7 @@ class ConstraintFields(Wire):
 def _constraints(
     prefix: str, schema: JSON | None, choices: list[str] | None, regex: str | None
 ) -> Iterator[Constraint]:
-    """An empty value asks for nothing."""
+    """The constraints in one family of vLLM's fields. An empty value asks for nothing."""
     if schema:
         yield Constraint(f"{prefix}json", schema)
     if choices:

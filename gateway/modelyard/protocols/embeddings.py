@@ -39,7 +39,7 @@ class EmbeddingsBody(Wire):
         return Embed(self.input, self.truncate_prompt_tokens, self.input_type)
 
     def reply(self, vectors: deque[list[float]], tokens: int, model: str) -> JSON:
-        """Each vector is taken out and written here, so that a thread can do it in steps."""
+        """The reply. Vectors are freed one by one as they are encoded, so no step takes long."""
         data = EncodedArray()
         try:
             for index in range(len(vectors)):

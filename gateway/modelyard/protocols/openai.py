@@ -33,6 +33,8 @@ class StreamOptions(Wire):
 
 
 class Body(ConstraintFields, Parameters):
+    """The fields that both bodies have."""
+
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions | None = None
@@ -43,6 +45,8 @@ class Body(ConstraintFields, Parameters):
 
 
 class OpenAIExchange(Exchange):
+    """The ids, usage and envelope that both kinds of reply have."""
+
     trailer = b"data: [DONE]\n\n"
     id_prefix: ClassVar[str]
     chunk_object: ClassVar[str]

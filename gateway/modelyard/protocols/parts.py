@@ -93,14 +93,14 @@ def data_url(data: str, media_type: str | None = None) -> str:
 
 
 def image_part(url: str, detail: str | None = None) -> Part:
-    """Some clients send a PDF as an image, since every server has a part for those."""
+    """An image, or a file if it is a PDF. Some clients send those as images."""
     if _payload_start(url).startswith(_PDF_START):
         return File(url)
     return Image(url, detail == "low")
 
 
 def file_part(data: str, name: str | None) -> Part:
-    """Some clients send every attachment as a file, images too."""
+    """A file, or an image if it is one. Some clients send every attachment as a file."""
     if not _payload_start(data).startswith(_IMAGE_STARTS):
         return File(data, name)
     return Image(data if "," in data[:256] else f"data:;base64,{data}")

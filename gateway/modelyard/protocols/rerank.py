@@ -38,7 +38,7 @@ class RerankBody(Wire):
         return Rerank(self.query, self.documents, self.max_tokens_per_doc or None)
 
     def reply(self, scores: Scores, context: RequestContext) -> JSON:
-        """Documents with equal scores keep their order."""
+        """The documents with the best first. Those with equal scores keep their order."""
         ranked = sorted(enumerate(scores.values), key=lambda pair: -pair[1])[: self.top_n or None]
         results: list[JSON] = [{"index": at, "relevance_score": score} for at, score in ranked]
         if self.return_documents:

@@ -1,1 +1,1 @@
-"""What embedding and reranking add to a plain call, for every way in."""
+"""What embedding adds to a plain call, for every way in. Reranking adds nothing."""

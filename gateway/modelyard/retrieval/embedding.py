@@ -24,7 +24,7 @@ _BLAMES_IDS = re.compile(r"token[ _]id|invalid token", re.I)
 async def embed(
     gateway: Gateway, name: str | None, call: Embed, context: RequestContext
 ) -> Embeddings:
-    """There is no fallback, since another model's vectors would not be comparable."""
+    """The inputs' vectors. There is no fallback, since another model's would not be comparable."""
     model = gateway.catalog.find(name, context.allowed)
     context.assign(model.name)
     has_ids = not all(isinstance(input, str) for input in call.inputs)
@@ -43,7 +43,7 @@ async def embed(
 
 
 def _with_prompt(call: Embed, config: ModelConfig, info: ModelInfo) -> Embed:
-    """The config's prompts take the place of any that the engine knows."""
+    """Apply the call's `input_type`. The config's prompts take the place of the engine's."""
     if not call.input_type:
         return call
     if config.prompts is not None:
@@ -56,7 +56,7 @@ def _with_prompt(call: Embed, config: ModelConfig, info: ModelInfo) -> Embed:
 
 
 def _with_truncation(call: Embed, config: ModelConfig, profile: Profile) -> Embed:
-    """Text that is far too long is refused or dropped here, before it is tokenized.
+    """Settle the call's truncation, and refuse or cut enormous text before it is tokenized.
 
     A `truncate` of 0 turns the model's default off.
     """

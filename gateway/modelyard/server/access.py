@@ -14,6 +14,8 @@ ANONYMOUS = "anonymous"
 
 
 class Level(Enum):
+    """What a route needs: no key, any key, one that may read metrics, or an admin's."""
+
     OPEN = auto()
     KEY = auto()
     METRICS = auto()
@@ -21,6 +23,8 @@ class Level(Enum):
 
 
 class Access:
+    """Finds the key of each request, and checks a browser's origin."""
+
     def __init__(self, config: Config, keyring: Keyring) -> None:
         self.keyring = keyring
         self.apply(config)
@@ -31,11 +35,11 @@ class Access:
 
     @property
     def keyless(self) -> bool:
-        """Only a start makes a gateway keyless, and its first key ends that."""
+        """Whether anyone may come in. That is decided at the start, and the first key ends it."""
         return self._began_keyless and not self.keyring.ever_had_keys
 
     def start(self, config: Config) -> None:
-        """A gateway that could not read the database's keys does not know that there are none."""
+        """Begin without keys if there are none. That isn't known while the database is down."""
         if self.keyring.complete and not self.keyring.ever_had_keys:
             require_keyless_allowed(config)
             self._began_keyless = True
@@ -65,7 +69,7 @@ class Access:
         raise Unauthorized("The API key is not valid.")
 
     def check_origin(self, origin: str, host: str) -> None:
-        """The gateway's own pages need no listing."""
+        """Refuse an origin that is neither listed nor that of the gateway's own pages."""
         if origin in self._origins or "*" in self._origins:
             return
         own = origin.partition("://")[2] == host
@@ -97,7 +101,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_fixed(authority: str) -> bool:
-    """Whether it is an address that no stranger's DNS can stand behind."""
+    """Whether the host is localhost or an IP address, which a stranger's DNS can't redirect."""
     try:
         name = urlsplit(f"//{authority}").hostname or ""
         return name == "localhost" or bool(ipaddress.ip_address(name))

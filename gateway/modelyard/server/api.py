@@ -83,7 +83,7 @@ class Api(ReplyRoutes[Exchange]):
         return json_response({"status": status}, 200 if status == "ready" else 503)
 
     def _describe(self, name: str, model: Model) -> JSON:
-        """What only a load can discover is null until then."""
+        """A model's entry. What only a load can discover is null until then."""
         known = model.profile.info if model.profile else model.config
         return {
             "id": name,

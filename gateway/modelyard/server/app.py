@@ -46,6 +46,8 @@ Loop = Callable[[], Awaitable[None]]
 
 
 class App:
+    """Builds the parts of the server and their routes, and serves each request."""
+
     def __init__(self, read_config: Callable[[], Config], config: Config, telemetry: Telemetry):
         self._read_config = read_config
         self._telemetry = telemetry
@@ -107,7 +109,7 @@ class App:
         await self.database.close()
 
     async def reload(self) -> None:
-        """Raises `ConfigError`, and leaves the old config in force, if the new one is bad."""
+        """Read the config again. A bad one raises `ConfigError`, and the old one stays in force."""
         telemetry = self._telemetry
         try:
             async with self._reloading:  # An earlier reading must not land after a later one.

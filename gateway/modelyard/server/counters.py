@@ -20,13 +20,18 @@ Leases = Mapping[str, set[str]]
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """How much of one limit a key has used."""
+
     used: int
     reset: float = 1
     """Seconds until it is worth trying again."""
 
 
 class Counters:
-    """A window opens with its first use, and lasts a minute."""
+    """Counts each key's running requests, and its requests and tokens in a window.
+
+    A window opens with its first use, and lasts a minute.
+    """
 
     def __init__(self, windows: Storage | None = None) -> None:
         self._windows = windows or MemoryStorage()
@@ -47,7 +52,10 @@ class Counters:
 
 
 class RedisCounters(Counters):
-    """Running requests are leases in a sorted set, scored by when they lapse on Redis's clock."""
+    """The same counts, shared through Redis.
+
+    Running requests are leases in a sorted set, scored by when they lapse on Redis's clock.
+    """
 
     def __init__(self, url: str) -> None:
         try:
@@ -98,7 +106,7 @@ class RedisCounters(Counters):
         await self._redis.aclose()
 
     async def _extend(self, leases: Leases, *, only_existing: bool) -> Leases:
-        """Let these leases run for `LEASE` from now. It gives all that their keys then have."""
+        """Let these leases run for `LEASE` from now. Returns every lease that their keys have."""
         now, _ = await self._redis.time()
         async with self._redis.pipeline() as steps:
             for key, ids in leases.items():

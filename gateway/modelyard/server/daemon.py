@@ -22,7 +22,10 @@ ABORT_SECONDS = 1.0
 
 
 class Daemon:
-    """Serves for the `async with` block. Leaving it cuts what `drain` has not waited for."""
+    """Serves the app during its `async with` block.
+
+    Leaving the block cuts the requests that `drain` has not waited for.
+    """
 
     def __init__(self, read_config: Callable[[], Config], telemetry: Telemetry) -> None:
         config = read_config()
@@ -75,7 +78,7 @@ class Daemon:
         self._background.append(asyncio.create_task(self._keep_running(loop)))
 
     async def drain(self) -> None:
-        """Fail `/ready`. For the grace period, let replies end and be read.
+        """Prepare to stop: fail `/ready`, and give replies the grace period to end and be read.
 
         New work is refused, unless there is a `drain_delay`. A balancer that needs one may also
         leave a client's open connection here, so then every request that comes is served.

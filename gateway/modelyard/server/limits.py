@@ -17,7 +17,10 @@ REDIS_INTERVAL = 2.0
 
 
 class Limiter:
-    """Everything is counted locally as well, so that the limits hold when Redis goes away."""
+    """Admits each request within its key's limits, and charges it when it ends.
+
+    With Redis, everything is counted locally as well, so that the limits hold when Redis goes away.
+    """
 
     def __init__(self, redis_url: str | None, telemetry: Telemetry) -> None:
         self._local = Counters()
@@ -29,7 +32,7 @@ class Limiter:
     async def admit(
         self, limits: Limits, context: RequestContext, headers: MutableMapping[str, str]
     ) -> None:
-        """Count a request in, or raise `RateLimited`. `headers` learn what is left."""
+        """Count a request in, or raise `RateLimited`. What is left is written to `headers`."""
         self._admitted[context.id] = limits
         readings = await self._on_both(lambda counters: _arrive(counters, limits, context))
         if limits.concurrent:
@@ -56,12 +59,14 @@ class Limiter:
             await shared.close()
 
     async def _on_both(self, step: Callable[[Counters], Awaitable[T]]) -> T:
+        """Run a step on the local counters and on Redis. Redis's result counts, if it answers."""
         local = await step(self._local)
         if self._shared and self._shared_up:
             return await self._try(step(self._shared)) or local
         return local
 
     async def _try(self, work: Awaitable[T]) -> T | None:
+        """Await work on Redis, and note whether Redis is up. Returns None if it failed."""
         try:
             async with asyncio.timeout(REDIS_TIMEOUT):
                 result, failure = await work, None
@@ -82,6 +87,7 @@ class Limiter:
         key: str,
         headers: MutableMapping[str, str],
     ) -> None:
+        """Write the rate-limit headers, and raise for the spent limit that resets last."""
         spent = []
         for name, reading in readings.items():
             limit = getattr(limits, name)

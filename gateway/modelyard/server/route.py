@@ -106,6 +106,8 @@ class HttpContext:
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """A method and path, with its handler, the key that it needs, and the format of its errors."""
+
     method: str
     path: str
     handler: Callable[[HttpContext], Awaitable[web.StreamResponse]]
@@ -119,11 +121,12 @@ class Route:
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """Load balancers and uptime checks ask with HEAD."""
+        """The methods that it answers. A GET takes HEAD too, which uptime checks use."""
         return ("GET", "HEAD") if self.method == "GET" else (self.method,)
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
+    """A response of JSON. A large one is sent in pieces, so that other streams flow meanwhile."""
     pieces = encode_pieces(body)
     size = sum(map(len, pieces))
     if size <= BYTES_PER_TURN:

@@ -26,6 +26,7 @@ Read = Callable[[], Awaitable[bytes]]
 
 @asynccontextmanager
 async def decoding(file: bytes) -> AsyncIterator[Read]:
+    """Decode the file during the block, which is given a function to read its samples."""
     if not find_spec("av"):
         raise Unsupported("file", "the gateway was installed without the extra `audio`")
     limits = (SAMPLE_RATE, MAX_SECONDS, MAX_MEMORY)

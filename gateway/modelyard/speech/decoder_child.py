@@ -22,7 +22,7 @@ _NOT_AUDIO = "is damaged, or is not a recording; send wav, mp3, m4a, mp4, webm, 
 
 
 class _Problem(Exception):
-    """Says which, as the rest of a sentence about the file."""
+    """The file is refused. The message is the rest of a sentence about it."""
 
 
 def main(descriptor: int, rate: int, max_seconds: int, max_memory: int) -> None:
@@ -54,7 +54,7 @@ def main(descriptor: int, rate: int, max_seconds: int, max_memory: int) -> None:
 
 
 def _refuse_too_long(file: bytes, max_seconds: int) -> None:
-    """Packets are counted without decoding them. A header's duration may be missing or a guess."""
+    """Check the length by the packets, undecoded. A header's duration may be missing or a guess."""
     seconds = 0.0
     with _open(file) as stream:
         for packet in _packets(stream):
@@ -105,13 +105,13 @@ def _open(file: bytes) -> Iterator[Any]:
 
 
 def _packets(stream: Any) -> Iterator[Any]:
-    """Those up to the end, or up to where a recording that was cut short breaks off."""
+    """The stream's packets, up to its end or to where a recording that was cut short breaks off."""
     with suppress(av.InvalidDataError, av.EOFError):
         yield from stream.container.demux(stream)
 
 
 def _frames(stream: Any) -> Iterator[Any]:
-    """A damaged packet is skipped, as a player skips it, unless there is no other."""
+    """The decoded frames. A damaged packet is skipped, as in a player, unless there is no other."""
     has_sound = has_damage = False
     for packet in _packets(stream):
         try:
@@ -126,7 +126,7 @@ def _frames(stream: Any) -> Iterator[Any]:
 
 
 def _resample(resampler: Any, frame: Any) -> Iterator[bytes]:
-    """Without a frame, the resampler gives what it still holds."""
+    """A frame's samples at the new rate. Without a frame, those that the resampler still holds."""
     for resampled in resampler.resample(frame) if resampler else ():
         yield bytes(resampled.planes[0])[: 2 * resampled.samples]
 

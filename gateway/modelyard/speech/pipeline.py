@@ -69,7 +69,7 @@ class _Run:
         return heard
 
     async def in_windows(self) -> Transcription:
-        """If a replica fails, the next one goes on from the window that was lost."""
+        """Transcribe window by window. If a replica fails, the next takes the lost window."""
         await self.failover.take_slot()  # So the slots bound the decoders too.
         language = self.call.language
         fullest = Transcription("", 0)
@@ -92,7 +92,7 @@ class _Run:
         )
 
     async def _add(self, heard: Transcription) -> None:
-        """Count it at once, so that a request that is broken off has paid for its work."""
+        """Count a window's work, and send its text. So a request that is broken off has paid."""
         self.usage.prompt_tokens += heard.usage.prompt_tokens
         self.usage.completion_tokens += heard.usage.completion_tokens
         if not (text := heard.text if self.text else heard.text.lstrip()):

@@ -30,6 +30,8 @@ Timed = TypeVar("Timed", Segment, Word)
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """A stretch of the recording that is short enough for the model, and the sounds in it."""
+
     samples: Samples
     start: float
     """Its time in the recording. The first window's margin may lie before 0."""
@@ -42,7 +44,7 @@ class Window:
         return replace(heard, segments=segments, words=tuple(map(self._place, heard.words)))
 
     def _place(self, timed: Timed) -> Timed:
-        """The model counts a pause as part of the words beside it, so that is taken off."""
+        """Move it to the recording's times, less any pause that the model counted as its part."""
         start, end = timed.start, timed.end
         spans = [(s.start / FRAMES_PER_SECOND, s.end / FRAMES_PER_SECOND) for s in self.sounds]
         # Its times are rough, so to touch the edge of a neighbour's sound doesn't count.
@@ -58,7 +60,7 @@ class Window:
 
 
 class Windows:
-    """It holds one window of the recording at a time."""
+    """A recording's windows, in order. It holds the samples of one at a time."""
 
     def __init__(self, read: Read) -> None:
         self._read = read

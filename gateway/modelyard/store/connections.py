@@ -33,6 +33,8 @@ _SET_TIMEOUTS = text(
 
 
 class Transaction:
+    """The queries of one transaction, by subject."""
+
     def __init__(self, connection: Connection) -> None:
         self.keys = Keys(connection)
         self.usage = Usage(connection)
@@ -40,7 +42,7 @@ class Transaction:
 
 
 class Connections:
-    """Making one brings the database to this release's format."""
+    """A pool of connections. Making it brings the database to this release's format."""
 
     def __init__(self, location: str | None) -> None:
         with _failures_as_down():
@@ -76,7 +78,7 @@ class Connections:
             yield connection
 
     def _use_write_ahead_log(self) -> None:
-        """So readers and the writer don't wait for each other. The file remembers the setting."""
+        """Turn on SQLite's WAL, so that readers and the writer don't wait for each other."""
         if self._engine.dialect.name == "sqlite":
             # It fails if another gateway is opening the file, and then that one sets it.
             with suppress(DBAPIError), self._engine.connect() as connection:

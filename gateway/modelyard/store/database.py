@@ -30,7 +30,7 @@ class DatabaseDown(ModelyardError):
 
 
 class Database:
-    """Without a `location`, it is SQLite in memory. Either kind is opened on first use."""
+    """The database at `location`, or without one, SQLite in memory. It is opened on first use."""
 
     def __init__(self, location: str | None, telemetry: Telemetry) -> None:
         self.durable = location is not None
@@ -94,7 +94,7 @@ class Database:
             return self._connections
 
     def _report(self, use: Use, failure: DatabaseDown | None) -> None:
-        """Reads and writes are judged apart, since a full disk stops only writes."""
+        """Log a change of health. Reads and writes are apart, since a full disk stops writes."""
         if failure and use not in self._down:
             self._down.add(use)
             self._telemetry.log.error("database down", use=use, reason=failure.detail)

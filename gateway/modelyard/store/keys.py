@@ -17,7 +17,7 @@ class Keys:
         return [StoredKey(*row) for row in self._connection.execute(select(KEYS).order_by("name"))]
 
     def last_uses(self) -> dict[str, float]:
-        """By key id."""
+        """When each key was last used, by the key's id."""
         return {row.key_id: row.time for row in self._connection.execute(select(LAST_USES))}
 
     def lock(self, name: str) -> StoredKey | None:
@@ -27,7 +27,7 @@ class Keys:
         return StoredKey(*row) if row else None
 
     def add(self, key: StoredKey) -> bool:
-        """False if its name or its secret is taken. The transaction must then be given up."""
+        """Add a key. False if its name or secret is taken; the transaction must then be undone."""
         try:
             self._connection.execute(insert(KEYS).values(asdict(key)))
         except IntegrityError:

@@ -36,7 +36,7 @@ _DELETES = delete(NODES).where(_AMONG), delete(NODE_DATA).where(NODE_DATA.c.dige
 
 
 class Nodes:
-    """Only the holder of the responses' lock may change them."""
+    """Reads nodes, and counts their holders. Only the holder of the responses' lock may write."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -105,7 +105,7 @@ class Nodes:
         return freed
 
     def _missing(self, responses: Sequence[PackedResponse]) -> set[bytes]:
-        """A stored page holds all that is below it, so only the others are looked into."""
+        """The nodes that are not stored yet. Nothing below a stored page can be missing."""
         nodes = {digest: node for each in responses for digest, node in each.nodes.items()}
         missing: set[bytes] = set()
         level = {digest for response in responses for digest in _roots(response)}

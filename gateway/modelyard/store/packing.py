@@ -29,6 +29,8 @@ _REPEAT = re.compile(r"~repeat\d{1,9}\Z")
 
 
 class Node(NamedTuple):
+    """An item or a setting, which has `data`, or a page, which has `children`."""
+
     data: bytes = b""
     children: bytes = b""
     """A page's digests, joined."""
@@ -40,7 +42,7 @@ class Node(NamedTuple):
 
 
 class Row(NamedTuple):
-    """What is a response's own."""
+    """A response's own row, which refers to nodes for all that it may share."""
 
     id: str
     key_id: str
@@ -65,9 +67,9 @@ class Row(NamedTuple):
 class PackedResponse:
     row: Row
     nodes: dict[bytes, Node]
-    """All that it needs, stored already or not, by digest."""
+    """Every node that it needs, stored already or not, by digest."""
     size: int
-    """What it would take if it shared nothing."""
+    """The bytes that it would take if it shared nothing."""
 
 
 class Packer:
@@ -113,7 +115,10 @@ class Packer:
         return PackedResponse(row, self._nodes, size)
 
     def _paginate(self, digests: Sequence[bytes]) -> bytes:
-        """Only full pages are made, so a list that grows keeps all the pages that it had."""
+        """Put digests into pages, and those pages into pages. Returns the top level.
+
+        Only full pages are made, so a list that grows keeps all the pages that it had.
+        """
         paged = len(digests) - len(digests) % PAGE_LENGTH
         pages = []
         for start in range(0, paged, PAGE_LENGTH):
@@ -128,12 +133,13 @@ def split(digests: bytes) -> list[bytes]:
 
 
 def fill(body: bytes, nodes: Iterable[bytes]) -> bytes:
+    """A stored body, with its gaps filled by these nodes' data."""
     first, *rest = body.split(GAP)
     return b"".join((first, *(piece for pair in zip(nodes, rest, strict=True) for piece in pair)))
 
 
 def item_id(item: JSON, digest: bytes, repeat: int = 0) -> str:
-    """Its own id, or one made from its content. In a list, each repeat of an id is numbered."""
+    """An item's own id, or one made from its content. In a list, each repeat of one is numbered."""
     own = item.get("id")
     first = _REPEAT.sub("", own) if own and isinstance(own, str) else f"item_{digest.hex()}"
     return f"{first}~repeat{repeat}" if repeat else first

@@ -24,6 +24,8 @@ class StoredKey:
 
 
 class Counts(NamedTuple):
+    """What some requests add up to."""
+
     requests: int = 0
     errors: int = 0
     tokens_in: int = 0
@@ -40,6 +42,8 @@ class Counts(NamedTuple):
 
 
 class Cell(NamedTuple):
+    """What usage is summed by."""
+
     day: date
     key: str
     model: str
@@ -70,6 +74,8 @@ class Gone(Exception):
 
 
 class ResponseQuery(NamedTuple):
+    """Names one key's stored response."""
+
     id: str
     key_id: str
     since: float
@@ -84,10 +90,12 @@ class StoredItem(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ResponseBounds:
+    """The time of the oldest response that is kept, and the bytes that all may take."""
+
     since: float
     size: int
 
     @property
     def resting_size(self) -> int:
-        """What they are brought down to in the background, so that few replies wait for room."""
+        """The size that tidying brings them down to, so that few replies wait for room."""
         return self.size * 9 // 10

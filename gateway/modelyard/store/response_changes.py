@@ -47,7 +47,7 @@ class ResponseChanges:
             self._is_locked = True
 
     def add(self, responses: Iterable[PackedResponse], bounds: ResponseBounds) -> set[str]:
-        """Returns the ids of those that there was room for."""
+        """Store responses, and evict others for room. Returns the ids of those that are kept."""
         self.lock()
         total = self._total()
         fitting = [each for each in responses if self._could_stay(each, total, bounds.resting_size)]
@@ -91,7 +91,7 @@ class ResponseChanges:
         return bool(self._remove(self._due(bounds)) or self._evict(bounds.resting_size))
 
     def _could_stay(self, response: PackedResponse, total: int, allowed: int) -> bool:
-        """If it couldn't even as its key's only one, then nothing should be evicted for it."""
+        """Whether the response would fit as its key's only one. If not, nothing is evicted."""
         key_id, size = response.row.key_id, response.size
         if total + size <= allowed:
             return True
@@ -99,7 +99,7 @@ class ResponseChanges:
         return size + sum(min(held, size) for held in others) <= allowed
 
     def _evict(self, allowed: int) -> set[str]:
-        """One step towards that total. Returns the ids that it removed."""
+        """Remove some responses, as a step towards `allowed` bytes in all. Returns their ids."""
         owners = self._owners()
         excess = sum(size for _, size in owners) - allowed
         if excess <= 0:
@@ -111,6 +111,7 @@ class ResponseChanges:
         return evicted
 
     def _due(self, bounds: ResponseBounds) -> list[Any]:
+        """Some responses that have aged out, or else some of a revoked key."""
         if aged := self._oldest(_ROW.created < bounds.since):
             return aged
         revoked = select(OWNERS.c.key_id).where(OWNERS.c.key_id.in_(select(REVOKED_KEYS)))
@@ -118,7 +119,10 @@ class ResponseChanges:
         return self._oldest(_ROW.key_id == key_id) if key_id else []
 
     def _oldest(self, condition: ColumnElement[bool], goal: int = STEP_BYTES) -> list[Any]:
-        """Those that added `goal` bytes. Later responses may go on holding some of the bytes."""
+        """The oldest matching rows, up to about `goal` bytes.
+
+        Removing them may free less, since later responses can hold some of their nodes.
+        """
         query = select(*_ROW["id", "key_id", "size", "added", "gaps", "items"]).where(condition)
         rows = []
         for row in self._connection.execute(query.order_by("created").limit(STEP_RESPONSES)).all():
@@ -146,6 +150,6 @@ class ResponseChanges:
         return int(self._connection.execute(_TOTAL).scalar_one())
 
     def _owners(self) -> list[tuple[str, int]]:
-        """The largest first."""
+        """Each key that has responses, with their bytes. The largest is first."""
         query = select(OWNERS).where(OWNERS.c.size > 0).order_by(OWNERS.c.size.desc())
         return [(key_id, size) for key_id, size in self._connection.execute(query)]

@@ -28,7 +28,7 @@ _ITEMS = _one("items", "inputs", "history_start", "affinity")
 
 
 class Responses:
-    """Each method raises `Gone` for a response that is missing, or goes while it is read."""
+    """Reads responses. Each method raises `Gone` for one that is missing, or goes meanwhile."""
 
     def __init__(self, connection: Connection) -> None:
         self.nodes = Nodes(connection)

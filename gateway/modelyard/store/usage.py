@@ -42,7 +42,7 @@ class Usage:
         self._connection = connection
 
     def add(self, batch: UsageBatch) -> None:
-        """A batch counts once, however often it is sent. Its sender may have missed the commit."""
+        """Add a batch to the sums. It counts once, however often its gateway sends it."""
         if not self._claim(batch):
             return
         if batch.sums:
@@ -83,6 +83,7 @@ class Usage:
         return self._connection.execute(sums.group_by(*order).order_by(*order).limit(limit)).all()
 
     def _claim(self, batch: UsageBatch) -> bool:
+        """Note that the batch is written. False if it already was."""
         execute, now = self._connection.execute, time.time()
         if batch.number == 1:
             execute(delete(WRITERS).where(WRITERS.c.time < now - WRITER_SECONDS))
@@ -143,5 +144,5 @@ def _sources(query: UsageQuery) -> Iterator[tuple[Table, date, date]]:
 
 
 def _sum(column: Any) -> Any:
-    """PostgreSQL sums integers into a decimal, and both sum no rows into NULL."""
+    """A sum as an integer. PostgreSQL would give a decimal, and both give NULL for no rows."""
     return cast(func.coalesce(func.sum(column), 0), BigInteger)

@@ -13,7 +13,7 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT
 
 
 def start_tracing(log: FilteringBoundLogger) -> "Tracer | None":
-    """A fault in the settings costs the traces, and is logged. It never keeps a gateway down."""
+    """The tracer, if the environment asks for one. A bad setting is logged, and turns it off."""
     try:
         if not _is_asked_for():
             return None

@@ -24,7 +24,7 @@ Attributes = dict[str, Any]
 
 
 def span_name(context: RequestContext) -> str:
-    """It has the config's name for the model, so that clients can't make names without end."""
+    """The span's name. It has the config's name for the model, so clients can't make new ones."""
     if context.operation:
         return f"{context.operation} {context.model}".rstrip()
     return f"{context.method or 'modelyard'} {context.route or ''}".rstrip()
@@ -87,7 +87,7 @@ def _parameters(request: Request) -> Attributes:
 
 
 def _name(text: str | None) -> str | None:
-    """A header may hold bytes that are not UTF-8."""
+    """A name, cut short. It may be from a header, whose bytes need not be UTF-8."""
     return text[:MAX_NAME].encode(errors="replace").decode() if text else None
 
 

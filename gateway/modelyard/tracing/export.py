@@ -17,7 +17,7 @@ FLUSH_SECONDS = 1.0
 
 
 class Export:
-    """The provider is not made the global one, which is a host program's to set."""
+    """A provider with its exporter. It is not made the global one, which is a host program's."""
 
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._collector = _Collector(_otlp_exporter(), log)
@@ -28,7 +28,7 @@ class Export:
         self.provider.add_span_processor(BatchSpanProcessor(self._collector))
 
     async def close(self) -> None:
-        """The SDK's own shutdown waits 30 seconds for a hung collector, so it is left behind."""
+        """Send the last spans. The SDK would wait 30 seconds for a hung collector; this doesn't."""
         patience = FLUSH_SECONDS if self._collector.seems_well else 0
         closing = threading.Thread(target=self.provider.shutdown, name="traces", daemon=True)
         closing.start()
@@ -71,7 +71,7 @@ class _Collector(SpanExporter):
 
 
 def _otlp_exporter() -> SpanExporter:
-    """Each reads its endpoint, headers, certificates and the like from the environment."""
+    """The exporter for the chosen protocol. It reads its other settings from the environment."""
     protocol = (
         read_variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
         or read_variable("OTEL_EXPORTER_OTLP_PROTOCOL")

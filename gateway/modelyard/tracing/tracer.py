@@ -18,6 +18,8 @@ MAX_ATTEMPTS = 128
 
 
 class Tracer:
+    """The observer that gives each request a trace."""
+
     def __init__(self, export: Export) -> None:
         self._export = export
         self._tracer = export.provider.get_tracer("modelyard")
@@ -35,7 +37,10 @@ class Tracer:
 
 
 class _Trace:
-    """Only the spans whose ids go to an engine begin on time. The rest is written at the end."""
+    """One request's spans.
+
+    Only those whose ids go to an engine are begun on time. The others are written at the end.
+    """
 
     def __init__(
         self, tracer: trace.Tracer, context: RequestContext, headers: Mapping[str, str]

@@ -19,12 +19,12 @@ PROBE_TOKENS = 16
 
 
 def is_overflow(error: ModelyardError) -> bool:
-    """An upstream's overflow has the code, but not the class."""
+    """Whether the prompt was too long. An upstream's error has the code, but not the class."""
     return error.code == ContextExceeded.code
 
 
 class Budget:
-    """Tries chats in the place of one request's own."""
+    """One request's model and its context, against which shorter chats are tried."""
 
     def __init__(
         self, gateway: Gateway, request: Request, context: RequestContext, profile: Profile | None
@@ -53,7 +53,10 @@ class Budget:
             return cls(gateway, request, context, None)
 
     async def fits(self, chat: Chat, room: int) -> bool:
-        """True if it can't be told, since the engine still refuses what is too long."""
+        """Whether the chat leaves `room` tokens for the reply.
+
+        It is True if that can't be told, since the engine still refuses what is too long.
+        """
         if self.context_length is None:
             return True
         limit, size = self.context_length - room, chat_size(chat)
@@ -72,7 +75,7 @@ class Budget:
         return tokens <= limit
 
     async def generate(self, request: Request, send: Send) -> None:
-        """`pipeline.generate`. What a refused prompt left out is not counted."""
+        """Run `pipeline.generate`. If the prompt is refused, its omissions are not counted."""
         omissions = list(self._context.omissions)
         try:
             await pipeline.generate(self._gateway, request, self._context, send)
@@ -81,7 +84,7 @@ class Budget:
             raise
 
     async def _count(self, chat: Chat) -> int:
-        """An upstream tells a prompt's tokens only in a reply, so it is asked for a short one."""
+        """The chat's tokens. An upstream tells them only in a reply, so it is asked for one."""
         request = replace(self._request, inputs=(chat,))
         asked = self._context
         scratch = RequestContext(asked.id, allowed=asked.allowed, session=asked.session)

@@ -48,6 +48,8 @@ async def generate(gateway: Gateway, request: Request, context: RequestContext, 
 
 
 class _Summariser:
+    """Reads one history in passes, and keeps the summary so far."""
+
     def __init__(self, budget: Budget, request: Request, context: RequestContext) -> None:
         chat = cast(Chat, request.inputs[0])
         opening, rest = split_opening(chat.messages)
@@ -107,7 +109,7 @@ class _Summariser:
             self._shrink(min(size(messages), self._allowance))
 
     def _shrink(self, too_much: int) -> None:
-        """Instructions and tools that leave little room for the history give way to it."""
+        """Try less history next. If that leaves it little room, drop the instructions and tools."""
         self._allowance = too_much * 3 // 4
         base = chat_size(self._base)
         if base and self._allowance < max(base // 4, MIN_PASS_BYTES):
@@ -146,7 +148,7 @@ class _Summariser:
 
 
 def _how_many(turns: Sequence[Turn], allowance: int) -> int:
-    """Of these turns, from the first on. It is at least one."""
+    """How many turns, from the first on, fit in `allowance` bytes. It is at least one."""
     return max(sum(total <= allowance for total in accumulate(map(size, turns))), 1)
 
 

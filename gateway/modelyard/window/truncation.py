@@ -14,7 +14,10 @@ from modelyard_adapters.tasks import Chat
 
 
 async def generate(gateway: Gateway, request: Request, context: RequestContext, send: Send) -> None:
-    """If no cut leaves room for the reply, the shortest is answered or refused as it is."""
+    """Answer the longest cut of the chat that leaves room for the reply.
+
+    If none does, the shortest is answered or refused as it is.
+    """
     budget = await Budget.open(gateway, request, context)
     room = _room_for_reply(request, budget)
 
@@ -57,7 +60,7 @@ async def tokenize(gateway: Gateway, request: Request, context: RequestContext) 
 
 
 def _room_for_reply(request: Request, budget: Budget) -> int:
-    """Agents ask for far more tokens than they use, so the history keeps most of the context."""
+    """The tokens to keep free. It is at most a third, since agents ask for more than they use."""
     length = budget.context_length or 0
     asked: int | None = request.sampling.get("max_tokens", budget.defaults.max_tokens)
     return min(asked or length // 8, length // 3)

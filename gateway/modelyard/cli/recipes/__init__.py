@@ -16,6 +16,8 @@ class Target:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
+    """One client's template, and the advice that is printed with it."""
+
     template: str
     advice: str
     needs: str = "tools"

@@ -83,7 +83,7 @@ class ChatExchange(OpenAIExchange):
         yield self._chunk(choice)
 
     def write(self, index: int, event: Event) -> bytes:
-        """Most chunks differ only in their text, so the bytes around that are encoded once."""
+        """Frame an event. Most chunks differ only in their text, so the rest is encoded once."""
         if not (self._text_only and isinstance(event, _PROSE)):
             return super().write(index, event)
         kind = type(event)

@@ -92,13 +92,14 @@ class ChatBody(Body):
         return self._continued(chat) if self.continue_final_message else chat
 
     def _continued(self, chat: Chat) -> Chat:
-        """No turn is opened for a message that goes on, so `generation_prompt` says nothing."""
+        """The chat, with its last message left open for the model to go on with."""
         param, last = "continue_final_message", chat.messages[-1]
         if self.add_generation_prompt:
             raise InvalidRequest(f"{param}: this rules out add_generation_prompt", param=param)
         if last.role != "assistant" or last.calls:
             raise Unsupported(param, "the last message must be the assistant's, with no calls")
         variables = chat.template_kwargs | {CONTINUE: True}
+        # No turn is opened for a message that goes on, so a false `generation_prompt` is dropped.
         return replace(chat, template_kwargs=variables, generation_prompt=True)
 
 

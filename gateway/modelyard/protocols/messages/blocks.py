@@ -146,7 +146,7 @@ class _Aside(Wire):
 
 
 class ThinkingBlock(_Aside):
-    """A redacted one, which only Anthropic can read, counts as empty."""
+    """Earlier reasoning. A redacted block, which only Anthropic can read, counts as empty."""
 
     type: Literal["thinking", "redacted_thinking"]
     thinking: str = ""
@@ -171,7 +171,7 @@ class ToolResultBlock(_Aside):
     is_error: bool | None = None
 
     def message(self) -> Message:
-        """No template has a place for `is_error`, so it is put in words."""
+        """The tool's message. No template has a place for `is_error`, so it is put in words."""
         parts = ["Error:" if self.is_error else "", *read_parts(self.content, "content")]
         return compose("tool", [part for part in parts if part], call_id=self.tool_use_id)
 

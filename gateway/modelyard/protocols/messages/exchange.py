@@ -82,7 +82,7 @@ class MessagesExchange(Exchange):
         return chunks
 
     def end(self) -> list[JSON]:
-        """The whole usage is repeated, since a slow start is announced before any is known."""
+        """The last events. They repeat the whole usage, since a slow start was sent without it."""
         stop = {"type": "message_delta", "delta": self._stop, "usage": self._usage()}
         return [stop, {"type": "message_stop"}]
 

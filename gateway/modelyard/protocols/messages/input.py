@@ -53,7 +53,7 @@ def read_turns(system: Sequence[SystemBlock], turns: Sequence[Turn]) -> Iterator
 
 
 def _without_billing(part: Part) -> Part:
-    """Claude Code's billing line changes between requests, which would defeat the prefix cache."""
+    """Drop Claude Code's billing line. It changes between requests, and would defeat the cache."""
     if isinstance(part, str) and part.startswith(_BILLING):
         return part.partition("\n")[2]
     return part

@@ -19,7 +19,7 @@ MARK = 0x4D5944
 """The first number. Each of the others is two bytes of JSON."""
 MAX_BYTES = 512 * 1024
 MAX_TURNS = 2000
-"""Past either the earliest turns are dropped, or a long talk would outgrow a request's limits."""
+"""Past either bound, the earliest turns are dropped, so that a context still fits in a request."""
 
 
 class _Turns(RootModel[Annotated[list[Turn], Field(max_length=MAX_TURNS, fail_fast=True)]]):
@@ -27,6 +27,7 @@ class _Turns(RootModel[Annotated[list[Turn], Field(max_length=MAX_TURNS, fail_fa
 
 
 def pack(turns: Sequence[Turn]) -> list[int]:
+    """The turns as numbers: the system prompt, and as many of the latest others as fit."""
     system = [turn for turn in turns[:1] if turn[0] == "system"]
     room = MAX_BYTES
     kept: list[Turn] = []

@@ -33,11 +33,11 @@ class EmbedBody(ModelBody):
     dimensions: NonNegativeInt = 0
 
     def call(self) -> Embed | None:
-        """None if the request only asks for the model to be loaded or unloaded."""
+        """The call, or None if the request only asks for the model to be loaded or unloaded."""
         return Embed(self.input, TO_FIT if self.truncate else 0) if self.input else None
 
     def reply(self, vectors: deque[list[float]], context: RequestContext) -> JSON:
-        """Each vector is taken out and written here, so that a thread can do it in steps."""
+        """The reply. Vectors are freed one by one as they are encoded, so no step takes long."""
         reply: JSON = {"model": self.model or context.model, "embeddings": EncodedArray()}
         if not vectors:
             return reply
@@ -67,7 +67,7 @@ class OldEmbedBody(EmbedBody):
 
 
 def _length(vector: list[float]) -> float:
-    """It raises for what is no vector."""
+    """The vector's length. Raises `EngineError` unless it is a list of finite numbers."""
     try:
         if math.isfinite(length := math.hypot(*vector)):
             return length

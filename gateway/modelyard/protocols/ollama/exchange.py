@@ -34,7 +34,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def nanoseconds(seconds: float) -> int:
-    """Never 0, since clients divide by it."""
+    """A duration as Ollama gives it. It is never 0, since clients divide by it."""
     return max(round(seconds * 1e9), 1)
 
 
@@ -50,6 +50,8 @@ class _Written:
 
 
 class OllamaExchange(Exchange):
+    """What `/api/chat` and `/api/generate` share. They differ in where a chunk has its text."""
+
     media_type = "application/x-ndjson"
 
     def _accept(self, body: ReplyBody, context: RequestContext) -> None:
@@ -77,7 +79,7 @@ class OllamaExchange(Exchange):
         return reply | self._ending()
 
     def encode(self, index: int, event: Event) -> Iterator[JSON]:
-        """A call's arguments are an object here, so it is held back until it is whole."""
+        """The chunks for an event. A call is held until whole, since it is sent as an object."""
         if isinstance(event, CallArguments):
             self._arguments.append(event.text)
             return
@@ -136,7 +138,7 @@ class OllamaExchange(Exchange):
         }
 
     def _close_call(self, start: CallStart, is_cut_off: bool) -> Iterator[JSON]:
-        """Half a call is not sent, since clients run every call that they get."""
+        """The chunk for a call. Half a call has none, since clients run every call they get."""
         text = "".join(self._arguments)
         self._call, self._arguments = None, []
         if is_cut_off and not _is_json(text):

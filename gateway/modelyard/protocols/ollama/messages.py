@@ -28,7 +28,7 @@ class WireMessage(Wire):
     tool_call_id: str | None = None
 
     def calls(self, position: int) -> tuple[ToolCall, ...]:
-        """A missing id is made from the call's place, so that it is the same in the next turn."""
+        """Its calls. A missing id is made from the call's place, so it is the same next turn."""
         return tuple(
             call.function.call(call.id or f"call_{position}_{number}")
             for number, call in enumerate(self.tool_calls or ())
@@ -36,7 +36,7 @@ class WireMessage(Wire):
 
 
 def with_images(text: str | None, images: Sequence[str] | None) -> list[Part]:
-    """As in Ollama, the images come first. Each is base64, and is never taken for a link."""
+    """A message's parts, with the images first as in Ollama. An image is never taken for a link."""
     parts = [image_part(data_url(data)) for data in images or ()]
     return [*parts, text] if text else parts
 

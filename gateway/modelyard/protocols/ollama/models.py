@@ -23,6 +23,8 @@ TEMPLATE_WORDS = {"tools": ".Tools", "insert": ".Suffix"}
 
 @dataclass(frozen=True, slots=True)
 class Description:
+    """What is known of one model."""
+
     name: str
     """The model's own name in the config, and not an alias."""
     card: ModelCard
@@ -35,11 +37,16 @@ class Description:
     """Whether only the config speaks for the model."""
 
     def listed(self, name: str) -> JSON:
-        """A client that finds no capabilities here asks `/api/show`, which waits longer."""
+        """Its entry in `/api/tags`.
+
+        Capabilities that are a guess are left out. A client then asks `/api/show`, which waits
+        longer.
+        """
         entry = self._entry(name) | {"modified_at": timestamp(self.modified)}
         return entry if self.is_guess else entry | {"capabilities": self.capabilities}
 
     def running(self, name: str, memory: int, expires: datetime) -> JSON:
+        """Its entry in `/api/ps`."""
         return self._entry(name) | {
             "size": memory,
             "expires_at": timestamp(expires),
@@ -48,6 +55,7 @@ class Description:
         }
 
     def shown(self, name: str) -> JSON:
+        """The reply of `/api/show`."""
         card, family = self.card, self.card.architecture or UNKNOWN
         facts = {
             "general.architecture": family,
@@ -67,7 +75,7 @@ class Description:
         }
 
     def _entry(self, name: str) -> JSON:
-        """Ollama gives every name a tag, and clients add `:latest` before they look one up."""
+        """What both lists say. The name has a tag, since clients add `:latest` to look it up."""
         tagged = name if ":" in name else f"{name}:latest"
         return {
             "name": tagged,
@@ -92,7 +100,7 @@ class Description:
         }
 
     def _parameters(self) -> str:
-        """Continue takes the context length from here, and not from `model_info`."""
+        """The defaults as a Modelfile has them. Continue reads the context length from here."""
         defaults = self.defaults
         pairs = [
             ("num_ctx", self.context_length),

@@ -68,7 +68,7 @@ class ReplyBody(ModelBody):
     top_logprobs: TopLogprobs = 0
 
     def inputs(self) -> tuple[Chat | Completion, ...]:
-        """One, or none if the request only asks for the model to be loaded or unloaded."""
+        """The one input, or none if the request only asks to load or unload the model."""
         raise NotImplementedError
 
     def request(self) -> Request:
@@ -149,7 +149,7 @@ class GenerateBody(ReplyBody):
         return (self._chat([*earlier, compose("user", with_images(self.prompt, self.images))]),)
 
     def earlier_turns(self) -> list[Turn]:
-        """Those of `context`. A new system prompt takes the place of theirs."""
+        """The turns in `context`. A new system prompt takes the place of theirs."""
         turns = unpack(self.context)
         if not self.system:
             return turns

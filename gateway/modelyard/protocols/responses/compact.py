@@ -15,7 +15,7 @@ IMAGE_BYTES = 4096
 
 
 class CompactExchange(ResponsesExchange):
-    """It is a response to the same input and a trigger, in another shape."""
+    """A response to the same input with a compaction trigger added, in another shape."""
 
     paths = ("/v1/responses/compact",)
 
@@ -42,7 +42,7 @@ class CompactExchange(ResponsesExchange):
         }
 
     def _user_messages(self) -> list[JSON]:
-        """The latest that fit in about an eighth of the context. The summary covers the others."""
+        """The user's latest messages, up to about an eighth of the context."""
         bytes_left = (self._context.context_length or ASSUMED_CONTEXT) // 2
         kept = []
         for index, item in reversed(list(enumerate(self.input_items))):

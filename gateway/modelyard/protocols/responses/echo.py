@@ -34,7 +34,7 @@ _FUNCTION: JSON = {"type": "function", "description": None, "parameters": None, 
 
 
 def echo(body: JSON) -> JSON:
-    """The body must have been decoded without an error."""
+    """The settings of a body that has been decoded without an error."""
     settings = _DEFAULTS | {name: body[name] for name in _DEFAULTS if body.get(name) is not None}
     text = settings["text"]
     settings["text"] = text | {"format": text.get("format") or {"type": "text"}}

@@ -60,7 +60,7 @@ class ResponsesExchange(Exchange):
         self.input_items: list[JSON] = [*(earlier or ()), *as_items(body["input"])]
         self.asks_to_store = wire.store
         self.stored = False
-        """What the response says of itself. It is up to the server."""
+        """The response's `store` field. The server sets it to whether the response is kept."""
         self._tool_set = wire.tool_set()
         self.request = wire.request(self._tool_set, len(earlier or ()))
         if ends_in_trigger(body["input"]):
@@ -83,7 +83,7 @@ class ResponsesExchange(Exchange):
 
     @property
     def has_reply(self) -> bool:
-        """False if it broke off before the model had written anything."""
+        """Whether there is anything to store. Not if it broke off before the model wrote."""
         return bool(self._output) or self._outcome["status"] == "incomplete"
 
     def break_off(self, error: ModelyardError | None) -> None:
@@ -111,29 +111,29 @@ class ResponsesExchange(Exchange):
         return self._numbered([*self._begin(), *self._close("completed"), *self._open(event)])
 
     def pieces(self, chunks: Iterable[JSON]) -> list[Bytes]:
-        """Four of a reply's last events each repeat all its logprobs."""
+        """Frame chunks without a copy. Four of a reply's last events repeat all its logprobs."""
         pieces: list[Bytes] = []
         for chunk in chunks:
             pieces += (f"event: {chunk['type']}\ndata: ".encode(), *encode_pieces(chunk), b"\n\n")
         return pieces
 
     def end(self) -> list[JSON]:
-        """Codex hangs up on reading this, so it waits until the request is accounted for."""
+        """The last event. Codex hangs up on it, so it waits until the request is accounted for."""
         return self._numbered([self._status_event(**self._outcome)])
 
     def keep_alive(self) -> list[JSON]:
-        """Codex's idle timer ignores SSE comments."""
+        """A status event, since Codex's idle timer ignores SSE comments."""
         return self._numbered(self._begin() or [self._status_event("in_progress")])
 
     def fail(self, error: ModelyardError) -> list[JSON]:
-        """As OpenAI does: the first event makes its SDKs raise, and Codex reads the second."""
+        """Two events, as OpenAI sends: the first makes its SDKs raise, and Codex reads the next."""
         self.break_off(error)
         detail = self._outcome["error"]
         raised = {**detail, "type": "error", "error": detail}
         return self._numbered([*self._begin(), raised, self._status_event(**self._outcome)])
 
     def fails_in_stream(self, error: ModelyardError) -> bool:
-        """Codex recognises an overflow only in `response.failed`."""
+        """True for an overflow, which Codex recognises only in `response.failed`."""
         return error.code == ContextExceeded.code
 
     def _begin(self) -> list[JSON]:

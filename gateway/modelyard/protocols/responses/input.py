@@ -97,6 +97,7 @@ class AdditionalTools(Wire):
 
 
 def _kind(item: Any) -> str | None:
+    """The tag of an item's class, or None for an item that is refused."""
     # To skip a reference, or a part that lacks its message, would lose the conversation.
     if not isinstance(item, dict) or is_reference(item):
         return None
@@ -123,7 +124,7 @@ Item = Annotated[
 
 
 def read_items(items: Sequence[Item], earlier: int) -> Iterator[Message]:
-    """The first `earlier` of them are from the previous response."""
+    """The items as messages. The first `earlier` items are from the previous response."""
     history = _history(items, earlier)
     for by_assistant, run in groupby(history, lambda pair: _is_from_assistant(pair[1])):
         if by_assistant:

@@ -15,6 +15,8 @@ Delta = Text | Reasoning | CallArguments
 
 
 class OutputItem(ABC):
+    """One item that is being written: it is opened, is added to, and is closed."""
+
     prefix: ClassVar[str]
     """What its id starts with."""
     topic: ClassVar[str]
@@ -94,7 +96,7 @@ class ReasoningItem(ProseItem):
 
 
 class PortableReasoningItem(ReasoningItem):
-    """For a client that sends back only `encrypted_content`."""
+    """Reasoning that is also in `encrypted_content`, for a client that sends back only that."""
 
     def _body(self, status: str) -> JSON:
         body = super()._body(status)
@@ -146,7 +148,7 @@ class FunctionItem(OutputItem):
 
 
 class CustomItem(FunctionItem):
-    """The model writes a function's arguments, and the client gets the one string in them."""
+    """A custom tool's call. The model writes arguments, and the client gets the string in them."""
 
     prefix, topic, field = "ctc", "response.custom_tool_call_input", "input"
     kind = "custom_tool_call"

@@ -53,7 +53,7 @@ class References:
 
 
 def is_reference(item: JSON) -> bool:
-    """Its `type` may be left out, or null."""
+    """Whether the item only names a stored one. A reference's `type` may be left out, or null."""
     if kind := item.get("type"):
         return bool(kind == "item_reference")
     return "id" in item and item.keys() <= {"id", "type"}

@@ -16,7 +16,7 @@ FREE_TEXT = "input"
 
 
 def flat_name(namespace: str | None, name: str) -> str:
-    """A dot would read better, but OpenAI-compatible upstreams refuse it."""
+    """A tool's name with its namespace. A dot would read better, but upstreams refuse it."""
     return f"{namespace.rstrip('_')}__{name}" if namespace else name
 
 
@@ -35,12 +35,14 @@ class Grammar(Wire):
 
 
 class Custom(Wire):
+    """A tool that takes free text."""
+
     name: ToolName
     description: str | None = None
     format: Grammar | None = None
 
     def tool(self) -> Tool:
-        """Strict, so that the text can always be taken out of the arguments again."""
+        """A function of one string. It is strict, so that the text can always be taken out."""
         description = self.description
         if (grammar := self.format) and grammar.definition:
             rule = f"The {FREE_TEXT} follows this {grammar.syntax} grammar:\n{grammar.definition}"

@@ -59,7 +59,7 @@ def _verbose(body: SpeechBody, heard: Transcription) -> JSON:
 
 
 def _usage(heard: Transcription) -> JSON:
-    """An upstream need not say how long the recording is."""
+    """The recording's length as usage, or nothing if an upstream has not told it."""
     seconds = math.ceil(heard.seconds)
     return {"usage": {"type": "duration", "seconds": seconds}} if seconds else {}
 
@@ -69,7 +69,7 @@ def _spoken(heard: Transcription) -> list[Segment]:
 
 
 def _line(segment: Segment) -> str:
-    """A blank line would end the cue."""
+    """A segment's text on one line, since a blank line would end its cue."""
     return " ".join(segment.text.split())
 
 

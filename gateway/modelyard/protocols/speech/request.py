@@ -54,7 +54,7 @@ class SpeechBody(Wire):
 
 
 def decode_form(form: JSON, *, translate: bool) -> SpeechBody:
-    """A form has no null, so a field that is empty counts as left out."""
+    """Validate a form. It has no null, so a field that is empty counts as left out."""
     given = {name: value for name, value in form.items() if value not in ("", [], ())}
     if given.get("chunking_strategy") == "auto":
         del given["chunking_strategy"]

@@ -27,6 +27,8 @@ REFRESH_SECONDS = 2.0
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """A key that is in force, and where it comes from."""
+
     key: Key
     id: str
     """What owns the key's data. A later key of the same name has another."""
@@ -50,6 +52,8 @@ class Identity:
 
 
 class Keyring:
+    """The config file's keys and the database's, by the digests of their secrets."""
+
     def __init__(self, database: Database, telemetry: Telemetry) -> None:
         self.complete = not database.durable
         """False until the database's keys have been read."""
@@ -78,7 +82,7 @@ class Keyring:
             self._adopt(await self._database.read(lambda store: store.keys.all()))
 
     async def change(self, work: Callable[[Keys], T]) -> T:
-        """Change the stored keys. It holds here as soon as this returns."""
+        """Change the stored keys. On this gateway, the change is in force once this returns."""
         async with self._syncing:
             result, stored = await self._database.write(
                 lambda store: (work(store.keys), store.keys.all())
@@ -94,6 +98,7 @@ class Keyring:
                 await self.refresh()
 
     def _adopt(self, keys: list[StoredKey]) -> None:
+        """Take these as the stored keys. Only those that are new or changed are parsed."""
         if keys != [identity.stored for identity in self._stored]:
             known = {each.id: each for each in self._stored}
             self._stored = [
@@ -112,7 +117,7 @@ class Keyring:
         return identity
 
     def _index(self) -> None:
-        """Each digest leads to its key, and to the time at which it stops doing so."""
+        """Map each digest to its key, and to the time until which that secret works."""
         self._by_digest: dict[bytes, tuple[Identity, float]] = {}
         for identity in self._stored:
             if (stored := identity.stored) and stored.previous_sha256 and stored.previous_expires:

@@ -36,6 +36,8 @@ class _Reading:
 
 
 class Descriptions:
+    """Reads each model's card in the background, and describes the model by what is known."""
+
     def __init__(self, log: FilteringBoundLogger) -> None:
         self._log = log
         self._readings: WeakKeyDictionary[Model, _Reading] = WeakKeyDictionary()
@@ -47,7 +49,7 @@ class Descriptions:
             await asyncio.wait(tasks, timeout=patience)
 
     def describe(self, model: Model) -> Description:
-        """A loaded model's profile counts first, then its files, and then its config."""
+        """Describe a model by its profile if it is loaded, else by its files or its config."""
         reading, config = self._readings[model], model.config
         profile = model.profile or reading.expected
         known = profile.info if profile else config
@@ -64,6 +66,7 @@ class Descriptions:
         )
 
     def _begin(self, model: Model) -> asyncio.Task[None]:
+        """The task that reads the model's card. A new one begins if the last is out of date."""
         reading = self._readings.setdefault(model, _Reading(datetime.now(UTC), ModelCard()))
         is_stale = reading.loaded is not model.profile or reading.expires < monotonic()
         if not reading.task or (reading.task.done() and is_stale):

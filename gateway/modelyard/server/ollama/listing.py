@@ -51,7 +51,7 @@ class OllamaListing:
         return json_response({"version": VERSION})
 
     async def _tags(self, http: HttpContext) -> web.StreamResponse:
-        """A model that no route here can use is left out, or it would be offered for chats."""
+        """List the models. One that no route here can use is left out, or it would be offered."""
         models = self._named(http)
         await self._descriptions.read(list(models.values()), LIST_SECONDS)
         described = {name: self._descriptions.describe(model) for name, model in models.items()}
@@ -74,7 +74,7 @@ class OllamaListing:
         return json_response(self._descriptions.describe(model).shown(name))
 
     async def _pull(self, http: HttpContext) -> web.StreamResponse:
-        """Many programs pull their model at each start. If it is here, that changes nothing."""
+        """Succeed if the model is in the config, since many programs pull theirs at each start."""
         body = await http.read(partial(decode, ModelBody))
         try:
             self._gateway.catalog.find(body.model, http.context.allowed)

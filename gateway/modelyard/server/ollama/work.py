@@ -90,7 +90,7 @@ class OllamaWork(ReplyRoutes[OllamaExchange]):
             await asyncio.shield(model.loader.unload("admin"))
 
     async def _unload_after_use(self, http: HttpContext) -> None:
-        """A reply doesn't wait for other people's requests, so a model in use stays."""
+        """Unload the model for an admin, unless other requests are using it."""
         model = self._gateway.catalog.models.get(http.context.model)
         if http.is_admin and model and model.config.settings.local and not model.loader.users:
             await asyncio.shield(model.loader.unload("admin"))

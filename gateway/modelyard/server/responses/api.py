@@ -29,6 +29,8 @@ _SHARED_SETTINGS = ("instructions", "text", "tools")
 
 
 class ResponsesApi(ReplyRoutes[ResponsesExchange]):
+    """Answers the Responses API, and stores each response before its client sees it end."""
+
     def __init__(self, gateway: Gateway, database: Database) -> None:
         super().__init__(gateway)
         self._storage = Storage(database, lambda: gateway.config.server)
@@ -121,6 +123,7 @@ class ResponsesApi(ReplyRoutes[ResponsesExchange]):
 
 
 def _pack(exchange: ResponsesExchange, context: RequestContext) -> PackedResponse:
+    """The finished response, as the nodes and the row that the store keeps."""
     packer, body = Packer(context.key_id), exchange.whole()
     inputs, output = exchange.input_items, body["output"]
     items = [packer.item(item) for item in (*inputs, *map(without_logprobs, output))]

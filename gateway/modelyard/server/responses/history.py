@@ -28,6 +28,8 @@ _SHORTEN = "Start a new conversation, perhaps from a summary by /v1/responses/co
 
 @dataclass(frozen=True, slots=True)
 class History:
+    """The stored items that one request refers to."""
+
     raw: bytes = b'{"items":[]}'
     """The earlier responses' items, and then those that `input` refers to."""
     places: list[int] = field(default_factory=list)
@@ -49,7 +51,7 @@ class History:
 
 
 async def load(storage: Storage, key_id: str, references: References, room: int) -> History:
-    """`room` is the bytes that the request's own body has left of `max_body`."""
+    """Fetch the items. `room` is the bytes that the request's own body has left of `max_body`."""
     previous, required = references.previous, list(references.required.values())
     try:
         query = storage.query(key_id, previous) if previous else None

@@ -1,4 +1,4 @@
-"""The database as stored responses use it: within their bounds, and never for long."""
+"""Stored responses' access to the database, with its bounds, its queues and its deadline."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Storage:
         return ResponseBounds(time.time() - settings.response_retention, size)
 
     def query(self, key_id: str, response_id: str) -> ResponseQuery:
-        """Raises `Gone` if there can be no such response."""
+        """The query for a key's response. Raises `Gone` if there can be no such response."""
         if not (self.is_on and _ID.fullmatch(response_id)):
             raise Gone
         return ResponseQuery(response_id, key_id, self.bounds().since)
@@ -72,7 +72,10 @@ class Storage:
 
     @asynccontextmanager
     async def _turn(self, key_id: str) -> AsyncIterator[None]:
-        """A key's requests first queue among themselves, so that a flood delays only that key."""
+        """Wait for a turn at the database, within the deadline.
+
+        A key's requests first queue among themselves, so that a flood delays only that key.
+        """
         own = self._own_queues.setdefault(key_id, asyncio.Semaphore(AT_ONCE))
         async with self.deadline(), own, self._queue:
             yield

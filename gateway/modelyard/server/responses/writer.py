@@ -37,10 +37,10 @@ class Writer:
         self._has_waiting = asyncio.Event()
         self._turn = asyncio.Lock()
         self._doubtful: deque[str] = deque(maxlen=MAX_DOUBTFUL)
-        """Their clients were told `store: false`, yet a late commit may have stored them."""
+        """Ids to remove. Their clients were told `store: false`, yet a late commit may be made."""
 
     async def save(self, response: PackedResponse) -> Outcome:
-        """Unless this returns `stored`, the response is not kept."""
+        """Wait until the response is written. Unless this returns `stored`, it is not kept."""
         outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._waiting[outcome] = response
         self._has_waiting.set()
@@ -68,6 +68,7 @@ class Writer:
                     await self.tidy()
 
     async def tidy(self) -> None:
+        """Remove the responses that are too old, are too many, or were stored too late."""
         bounds = self._storage.bounds()
         # An empty write would pass for a sign that a full database has room again.
         untidy = await self._database.read(lambda store: store.responses.changes.is_untidy(bounds))
@@ -86,7 +87,7 @@ class Writer:
         return removed_some
 
     def _next_batch(self) -> Batch:
-        """The smallest first, so that one client's images don't make others' replies late."""
+        """Take the next responses to write: the smallest first, so that images delay no others."""
         batch: Batch = {}
         size = 0
         for outcome, response in sorted(self._waiting.items(), key=lambda pair: pair[1].size):
@@ -120,7 +121,8 @@ class Writer:
 def _add(batch: Batch, bounds: ResponseBounds, store: Transaction) -> tuple[set[str], int]:
     changes = store.responses.changes
     changes.lock()
-    # It may have waited long for the lock. A request that gives up later retracts after it.
+    # Requests may have given up during the wait for the lock. If one gives up after this line,
+    # its response is stored, and `tidy` removes it.
     wanted = [response for outcome, response in batch.items() if not outcome.done()]
     return changes.add(wanted, bounds), changes.evicted
 

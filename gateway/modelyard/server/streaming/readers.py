@@ -26,12 +26,14 @@ class _Backlog:
 
 
 class Readers:
+    """Watches how much of its response each of the server's clients has yet to read."""
+
     def __init__(self, server: web.Server) -> None:
         self._server = server
         self._behind: dict[asyncio.Transport, _Backlog] = {}
 
     async def drop_stalled(self, patience: Callable[[], float]) -> None:
-        """For ever, drop clients that read nothing for `patience()` seconds, which hold a slot."""
+        """Until cancelled, drop each client that reads nothing for `patience()` seconds."""
         while True:
             await asyncio.sleep(patience() / _LOOKS)
             now, before = monotonic(), self._behind

@@ -17,8 +17,9 @@ from modelyard.server.route import BYTES_PER_TURN, HttpContext
 
 
 class ResponseWriter:
+    """Writes one response's headers and chunks. The headers leave with the first data."""
+
     def __init__(self, http: HttpContext, headers: dict[str, str]) -> None:
-        """The headers leave with the first data."""
         if (transport := http.request.transport) is None:
             raise ConnectionResetError
         self.transport = transport

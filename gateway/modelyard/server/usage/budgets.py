@@ -14,6 +14,8 @@ def today() -> date:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """One key's limit for a day or a month, and how much of it is used."""
+
     name: str
     """The key of `limits` that sets it."""
     limit: int | None
@@ -26,6 +28,8 @@ class Budget:
 
 
 class Spending:
+    """Each key's tokens of the present day and month."""
+
     def __init__(self, day: date, totals: Iterable[tuple[str, int, int]] = ()) -> None:
         """`totals` are each key's name, and its tokens of that day and of that month."""
         self._day = day
@@ -41,7 +45,7 @@ class Spending:
             self._of_month[key] += tokens
 
     def budgets(self, key: str, limits: Limits) -> tuple[Budget, Budget]:
-        """The month's comes first: if both are spent, it is the one to wait for."""
+        """The key's two budgets. The month's is first, since it resets last if both are spent."""
         self._advance(today())
         next_day = _midnight(self._day + timedelta(days=1))
         next_month = _midnight(_month(_month(self._day) + timedelta(days=31)))

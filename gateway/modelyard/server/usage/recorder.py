@@ -27,19 +27,21 @@ which would then refuse that batch for good, and with it all that follow."""
 
 
 class UsageRecorder:
+    """Keeps the usage that is yet to be written, and the spending that budgets are judged by."""
+
     def __init__(self, database: Database, telemetry: Telemetry) -> None:
         self.spending = Spending(budgets.today())
         self._database = database
         self._telemetry = telemetry
         self._counting = UsageBatch(writer=secrets.token_hex(16))
         self._sending: UsageBatch | None = None
-        """It is sent again, unchanged, until the database has confirmed it."""
+        """The batch on its way. It is sent again, unchanged, until the database confirms it."""
         self._syncing = asyncio.Lock()
         self._oldest_month: date | None = None
         telemetry.metrics.usage_waiting.set_function(self._waiting_requests)
 
     def record(self, context: RequestContext) -> None:
-        """The observer."""
+        """The observer that counts a finished request."""
         if not context.key_id:
             return
         self._counting.last_uses[context.key_id] = time.time()
@@ -118,7 +120,7 @@ class UsageRecorder:
         self._sending = None
 
     async def _bound_memory(self) -> None:
-        """A database in memory keeps this month and the one before."""
+        """Forget all but this month and the one before, if the database is in memory."""
         oldest = (budgets.today().replace(day=1) - timedelta(days=1)).replace(day=1)
         if not self._database.durable and oldest != self._oldest_month:
             await self._database.write(lambda store: store.usage.forget_before(oldest))

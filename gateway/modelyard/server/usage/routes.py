@@ -127,5 +127,5 @@ def _as_csv(rows: Rows) -> str:
 
 
 def _not_a_formula(name: str | None) -> str | None:
-    """A spreadsheet takes a cell that starts with an apostrophe as text."""
+    """The name as a cell that no spreadsheet runs. A leading apostrophe marks it as text."""
     return f"'{name}" if name and name.lstrip().startswith(FORMULA_STARTS) else name
