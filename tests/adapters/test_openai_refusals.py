@@ -198,6 +198,13 @@ async def test_an_overflow_is_known_in_any_words(upstream, refusal):
     assert error.value.code == "context_length_exceeded"
 
 
+async def test_another_gateways_overflow_keeps_its_words(upstream):
+    message = "prompt is too long: 3000 tokens > 2048 maximum"
+    upstream.refuse = lambda body: (400, {"message": message, "code": "context_length_exceeded"})
+    with pytest.raises(InvalidRequest, match=f"^{message}$"):
+        await answer(upstream.adapter)
+
+
 @pytest.mark.parametrize(
     ("owner", "fields"),
     [

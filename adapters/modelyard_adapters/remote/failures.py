@@ -122,7 +122,8 @@ def _is_overflow(status: int, words: str, code: object) -> bool:
 
 
 def _overflow(message: str) -> InvalidRequest:
-    error = InvalidRequest(f"prompt is too long: {_LOCATION.sub('[hidden]', message)}")
+    opening = "prompt is too long: "  # Another gateway's message has it already.
+    error = InvalidRequest(opening + _LOCATION.sub("[hidden]", message).removeprefix(opening))
     error.code = ContextExceeded.code  # each engine words its numbers differently
     return error
 
