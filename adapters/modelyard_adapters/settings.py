@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     HttpUrl,
+    ValidationError,
     ValidationInfo,
 )
 
@@ -71,7 +72,10 @@ def _locate(source: str, info: ValidationInfo) -> str:
 def check_url(url: str) -> str:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("a URL starts with http:// or https://")
-    parts = HttpUrl(url)
+    try:
+        parts = HttpUrl(url)
+    except ValidationError as error:  # Its own text would quote the URL, and any password in it.
+        raise ValueError(error.errors()[0]["msg"]) from None
     if parts.username or parts.query or parts.fragment:
         raise ValueError("a URL takes no user, query or fragment; a key goes in api_key")
     return str(parts).rstrip("/")
@@ -83,9 +87,13 @@ Source = Annotated[str, Field(min_length=1), AfterValidator(_locate)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_absolute)]
 """A path that need not exist yet, which is made absolute in the same way."""
 
-URLs = Annotated[
-    tuple[Annotated[str, AfterValidator(check_url)], ...],
+T = TypeVar("T")
+OneOrMore = Annotated[
+    tuple[T, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     Field(min_length=1),
 ]
+"""A list that is not empty, or one string that stands for a list of itself."""
+
+URLs = OneOrMore[Annotated[str, AfterValidator(check_url)]]
 """One URL or a list, without trailing slashes."""

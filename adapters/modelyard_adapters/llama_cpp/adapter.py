@@ -11,21 +11,26 @@ from modelyard_adapters.calls import Call, Embeddings, Kind, R, Rerank, Scores
 from modelyard_adapters.contract import Job, ModelCard, ModelInfo, Output, Prompt, PromptAdapter
 from modelyard_adapters.errors import (
     EngineDown,
+    EngineError,
     InvalidRequest,
     ModelyardError,
     Unsupported,
 )
 from modelyard_adapters.llama_cpp.completion import read_outputs, write_request
 from modelyard_adapters.llama_cpp.constraints import Constraints
-from modelyard_adapters.llama_cpp.minimum import at_least
-from modelyard_adapters.llama_cpp.sharing import Sharing
+from modelyard_adapters.llama_cpp.continuation import with_min_tokens
+from modelyard_adapters.llama_cpp.sharing import SharedContext
 from modelyard_adapters.llama_cpp.slots import Slots
 from modelyard_adapters.llama_cpp.vocabulary import IMAGE_MARKER, Mixed, Vocabulary
-from modelyard_adapters.remote.biases import discouraged
 from modelyard_adapters.remote.client import PROBE_SECONDS, Events, Remote
-from modelyard_adapters.remote.failures import PARSE_ERRORS, malformed
-from modelyard_adapters.remote.rerank import RemoteReranker
-from modelyard_adapters.remote.wire import fetch_embeddings
+from modelyard_adapters.remote.failures import (
+    PARSE_ERRORS,
+    expecting,
+    probing,
+    restarted,
+)
+from modelyard_adapters.remote.retrieval import RemoteReranker, fetch_embeddings
+from modelyard_adapters.remote.sampling import discouraged
 from modelyard_adapters.spellings import find_fill_tokens
 from modelyard_adapters.tasks import JSON
 
@@ -42,16 +47,17 @@ class LlamaCpp(PromptAdapter):
     _vocabulary: Vocabulary
     _constraints: Constraints
     _slots: Slots
-    _sharing: Sharing
+    _sharing: SharedContext
     _reranker: RemoteReranker
     _props: JSON
+    _meta: JSON
 
     def __init__(self, remote: Remote, slots: int | None = None) -> None:
         self._remote = remote
         self._slot_count = slots
 
     async def load(self) -> ModelInfo:
-        try:
+        with expecting("a llama-server", "a llama-server's root, without /v1"):
             self._props = props = await self._remote.call("/props", wait=PROBE_SECONDS)
             if props.get("role") == "router":
                 detail = "it is in router mode; name one of its models in model, beside url"
@@ -60,14 +66,15 @@ class LlamaCpp(PromptAdapter):
             tokens = {name: props.get(name, "") for name in ("bos_token", "eos_token")}
             kind = await self._find_kind()
             source = "\n".join([*templates.values(), *tokens.values()])
+            self._meta = await self._read_meta()
             self._vocabulary = await Vocabulary.learn(
-                self._remote, props, source, vision=kind == "vision"
+                self._remote, props, source, self._meta.get("n_vocab"), vision=kind == "vision"
             )
             self._slots = Slots(self._remote)
             self._reranker = RemoteReranker(self._remote, "/v1/rerank")
             self._constraints = Constraints(self._remote, self._vocabulary)
             context_length = props["default_generation_settings"]["n_ctx"]
-            self._sharing = Sharing(context_length, self._run, self.tokenize)
+            self._context = SharedContext(context_length, self._run, self.tokenize)
             return ModelInfo(
                 slots=self._slot_count or props["total_slots"],
                 context_length=context_length or None,
@@ -80,31 +87,22 @@ class LlamaCpp(PromptAdapter):
                 ),
                 caches_by_slot=True,
             )
-        except EngineDown:
-            raise
-        except (ModelyardError, *PARSE_ERRORS) as error:
-            cause = getattr(error, "detail", None) or repr(error)
-            detail = f"{cause}; the url should be a llama-server's root, without /v1"
-            raise EngineDown("The engine is not a llama-server.", detail=detail) from error
 
     async def close(self) -> None:
         await self._remote.close()
 
     async def read_card(self) -> ModelCard:
-        meta: JSON = {}
-        with suppress(ModelyardError, *PARSE_ERRORS):  # A proxy may keep this route for itself.
-            meta = dict((await self._remote.call("/v1/models"))["data"][0]["meta"])
         return ModelCard(
             format="gguf",
-            size=meta.get("size"),
-            parameters=meta.get("n_params"),
-            embedding_length=meta.get("n_embd"),
+            size=self._meta.get("size"),
+            parameters=self._meta.get("n_params"),
+            embedding_length=self._meta.get("n_embd"),
             fills_in=find_fill_tokens(self._vocabulary.controls.__contains__) is not None,
         )
 
     async def probe(self) -> Mapping[str, float]:
         statistics = await self._read_statistics(await self._current_props())
-        return statistics | self._sharing.statistics()
+        return statistics | self._context.statistics()
 
     async def _read_statistics(self, props: JSON) -> dict[str, float]:
         # These wait for the server's current step, so their silence is no sign of ill health.
@@ -125,7 +123,7 @@ class LlamaCpp(PromptAdapter):
         self._vocabulary.check(job.sampling.logit_bias or (), "logit_bias")
         if stop_tokens := job.sampling.stop_token_ids:
             job = await self._allow_stop_tokens(job, stop_tokens)
-        async with aclosing(self._sharing.run(job)) as outputs:
+        async with aclosing(self._context.run(job)) as outputs:
             yield outputs
 
     @asynccontextmanager
@@ -136,7 +134,7 @@ class LlamaCpp(PromptAdapter):
             return
         if not (end_tokens := await self._constraints.end_tokens()):
             raise Unsupported("min_tokens", "this llama-server doesn't name its end tokens")
-        async with aclosing(at_least(least, job, end_tokens, self._request)) as outputs:
+        async with aclosing(with_min_tokens(least, job, end_tokens, self._request)) as outputs:
             yield outputs
 
     async def _allow_stop_tokens(self, job: Job, stop_tokens: Collection[int]) -> Job:
@@ -223,16 +221,23 @@ class LlamaCpp(PromptAdapter):
 
         Unlike `/health`, this route checks the key, and shows if another model took the address.
         """
-        try:
+        with probing():
             props: JSON = await self._remote.call("/props", wait=PROBE_SECONDS)
             changed = _identity(props) != _identity(self._props)
-        except EngineDown:
-            raise
-        except (ModelyardError, *PARSE_ERRORS) as error:
-            raise malformed(error) from error
         if changed:
-            raise EngineDown("The engine was restarted.", detail="its model or settings changed")
+            raise restarted()
         return props
+
+    async def _read_meta(self) -> JSON:
+        """The model's sizes. They are unknown behind a proxy that keeps `/v1/models` for itself."""
+        try:
+            return dict((await self._remote.call("/v1/models"))["data"][0]["meta"])
+        except EngineError as error:
+            if error.retryable:
+                raise
+        except PARSE_ERRORS:
+            pass
+        return {}
 
     async def _find_kind(self) -> Kind:
         if _has_vision(self._props):

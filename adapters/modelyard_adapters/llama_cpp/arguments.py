@@ -23,6 +23,11 @@ class ContextOptions:
     keeps_whole_past: bool
     """Whether sliding-window layers keep more than their window."""
 
+    @property
+    def caches(self) -> int:
+        """How many KV caches the context is divided into."""
+        return 1 if self.is_shared else self.slots
+
     @classmethod
     def read(cls, words: Sequence[str], environment: Mapping[str, str]) -> Self:
         line = _CommandLine(words, environment)

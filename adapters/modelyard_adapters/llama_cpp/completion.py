@@ -6,8 +6,12 @@ from modelyard_adapters.contract import End, Job, Output, Piece, Start
 from modelyard_adapters.errors import ContextExceeded
 from modelyard_adapters.events import Logprob
 from modelyard_adapters.remote.client import Events
-from modelyard_adapters.remote.failures import PARSE_ERRORS, broke_off, malformed, unscored_drafts
-from modelyard_adapters.remote.wire import llama_seed, read_logprob
+from modelyard_adapters.remote.failures import (
+    broke_off,
+    malformed,
+    parsing_reply,
+)
+from modelyard_adapters.remote.sampling import llama_seed, read_logprob, unscored_drafts
 from modelyard_adapters.tasks import JSON, PENALTY_WINDOW, Sampling
 
 _INT32_MAX = 2**31 - 1
@@ -75,7 +79,7 @@ async def read_outputs(
     started = False
     counted = 0
     stop_tokens = frozenset(sampling.stop_token_ids or ())
-    try:
+    with parsing_reply():
         async for event in events:
             progress = event.get("prompt_progress")
             if not started:
@@ -107,8 +111,6 @@ async def read_outputs(
                 on_end()
                 yield _end(event, sampling)
                 return
-    except PARSE_ERRORS as error:
-        raise malformed(error) from error
     raise broke_off()
 
 

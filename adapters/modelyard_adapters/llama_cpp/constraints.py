@@ -9,7 +9,7 @@ from modelyard_adapters.gbnf.grammars import Grammars, is_constrained
 from modelyard_adapters.gbnf.rules import START
 from modelyard_adapters.llama_cpp.vocabulary import Vocabulary
 from modelyard_adapters.remote.client import Remote
-from modelyard_adapters.remote.failures import PARSE_ERRORS, malformed
+from modelyard_adapters.remote.failures import parsing_reply
 from modelyard_adapters.tasks import JSON
 
 _BIASES = "generation_settings/logit_bias"
@@ -104,8 +104,6 @@ class Constraints:
             "response_fields": [_BIASES],
         }
         async with await self._remote.stream("/completion", request) as reply:
-            try:
+            with parsing_reply():
                 ends = {bias["token"] async for event in reply for bias in event.get(_BIASES, ())}
-            except PARSE_ERRORS as error:
-                raise malformed(error) from error
         return frozenset(ends)

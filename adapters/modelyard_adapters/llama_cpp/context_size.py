@@ -21,14 +21,12 @@ For any other that doesn't, every layer is counted as seeing all of it.
 
 def context_tokens(model: Metadata, options: ContextOptions) -> int:
     """The tokens of all slots together. Unless told, a new build gives each slot the model's."""
-    caches = 1 if options.is_shared else options.slots
-    return options.tokens or int(model.get("context_length", 0)) * caches
+    return options.tokens or int(model.get("context_length", 0)) * options.caches
 
 
 def slot_tokens(model: Metadata, options: ContextOptions) -> int:
     """The context of one request, which the server caps at the model's own length."""
-    caches = 1 if options.is_shared else options.slots
-    tokens = _padded(_padded(context_tokens(model, options)) // caches)
+    tokens = _padded(_padded(context_tokens(model, options)) // options.caches)
     return min(tokens, model.get("context_length") or tokens)
 
 
@@ -55,18 +53,17 @@ def _layer_bytes(model: Metadata, options: ContextOptions, layer: int) -> float:
     width = model["embedding_length"] // _of_layer(heads, layer)
     key: int = model.get("attention.key_length", width)
     value: int = model.get("attention.value_length", key)
-    caches = 1 if options.is_shared else options.slots
-    tokens = _padded(context_tokens(model, options) // caches)
+    tokens = _padded(context_tokens(model, options) // options.caches)
     if _slides(model, layer):
         key = model.get("attention.key_length_swa", key)
         value = model.get("attention.value_length_swa", value)
         if not options.keeps_whole_past:
-            windows = model["attention.sliding_window"] * options.slots // caches
+            windows = model["attention.sliding_window"] * options.slots // options.caches
             tokens = min(tokens, _padded(windows + options.micro_batch))
     if "attention.key_length_mla" in model:
         value = 0  # Latent attention reads its values out of the keys.
     bits = key * _BITS.get(options.key_type, 16) + value * _BITS.get(options.value_type, 16)
-    return caches * tokens * kv_heads * bits / 8
+    return options.caches * tokens * kv_heads * bits / 8
 
 
 def _slides(model: Metadata, layer: int) -> bool:

@@ -1,11 +1,13 @@
-"""A reply that takes more than one request: the job that goes on where another stopped."""
+"""Replies that take more than one request, each of which goes on where the last stopped."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from itertools import groupby
 
-from modelyard_adapters.contract import Job, Output, Piece, Segment, Verbatim
+from modelyard_adapters.contract import End, Job, Output, Piece, Segment, Start, Verbatim
+from modelyard_adapters.errors import ContextExceeded
+from modelyard_adapters.remote.sampling import discouraged
 
 Request = Callable[[Job], AbstractAsyncContextManager[AsyncIterator[Output]]]
 """Sends a job to the server."""
@@ -35,3 +37,35 @@ def _as_text(pieces: Sequence[Piece], markers: Collection[str]) -> Iterator[Segm
     for are_markers, run in groupby(pieces, lambda piece: piece.text in markers):
         text = "".join(piece.text for piece in run)
         yield text if are_markers else Verbatim(text)
+
+
+async def with_min_tokens(
+    least: int, job: Job, end_tokens: Collection[int], request: Request
+) -> AsyncGenerator[Output]:
+    """The job's outputs, none of whose first `least` tokens ends it.
+
+    The server has no `min_tokens`. So one request may not end early, and a second writes the rest.
+    """
+    most = job.sampling.max_tokens
+    is_all = most is not None and most <= least
+    first = discouraged(job, {*end_tokens, *(job.sampling.stop_token_ids or ())})
+    if not is_all:
+        first = replace(first, sampling=replace(first.sampling, max_tokens=least))
+    pieces: list[Piece] = []
+    async with request(first) as outputs:
+        async for output in outputs:
+            if isinstance(output, Start):
+                yield output
+            elif isinstance(output, Piece):
+                pieces.append(output)
+                yield output
+            elif is_all or output != End("length"):
+                yield output
+                return
+    try:
+        async with request(rest_of(job, pieces)) as outputs:
+            async for output in outputs:
+                if not isinstance(output, Start):
+                    yield output
+    except ContextExceeded:
+        yield End("length", truncated=True)

@@ -65,7 +65,7 @@ class ManagedLlamaCpp(LlamaCpp):
             await self.close()
             raise
         if self._options.is_shared:
-            self._sharing.expect(self._options.tokens or 0)
+            self._context.assume_shared(self._options.tokens or 0)
         return info
 
     async def close(self) -> None:

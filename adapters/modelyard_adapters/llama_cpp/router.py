@@ -13,7 +13,7 @@ from modelyard_adapters.errors import EngineDown, InvalidRequest, ModelyardError
 from modelyard_adapters.llama_cpp.adapter import START_SECONDS, LlamaCpp
 from modelyard_adapters.llama_cpp.vocabulary import Mixed
 from modelyard_adapters.remote.client import CALL_SECONDS, PROBE_SECONDS, Events, Remote
-from modelyard_adapters.remote.failures import PARSE_ERRORS, malformed
+from modelyard_adapters.remote.failures import probing
 from modelyard_adapters.remote.proxy import Proxy
 from modelyard_adapters.tasks import JSON
 
@@ -31,16 +31,12 @@ class RouterClient(Remote):
 
     async def find_listing(self) -> JSON:
         """The model's entry in the router's list. Reading that starts no model."""
-        try:
+        with probing():
             models = (await self.call("/models", wait=PROBE_SECONDS))["data"]
             for model in models:
                 if self._model in (model["id"], *model.get("aliases", ())):
                     return dict(model)
             names = ", ".join(model["id"] for model in models) or "none"
-        except EngineDown:
-            raise
-        except (ModelyardError, *PARSE_ERRORS) as error:
-            raise malformed(error) from error
         detail = f"the server has no model named {self._model!r}; it has {names}"
         raise EngineDown("The engine does not have this model.", detail=detail)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from math import inf
 from time import monotonic
 
-from modelyard_adapters.contract import End, Job, Output, Piece, Prompt, Start, Verbatim
+from modelyard_adapters.contract import End, Job, Output, Piece, Prompt, Start
 from modelyard_adapters.errors import ContextExceeded, EngineBusy, ModelyardError
 from modelyard_adapters.llama_cpp.claims import Claim, Claims
 from modelyard_adapters.llama_cpp.continuation import Request, rest_of
@@ -64,7 +64,7 @@ class _Reply:
         return output
 
 
-class Sharing:
+class SharedContext:
     """It counts every request's tokens, and acts on them once the context is known to be shared."""
 
     def __init__(self, context_length: int, request: Request, tokenize: Tokenize) -> None:
@@ -74,7 +74,7 @@ class Sharing:
         self._claims = Claims(context_length)
         self._is_shared = False
 
-    def expect(self, size: int) -> None:
+    def assume_shared(self, size: int) -> None:
         """Take the context to be shared. It may be larger than one slot is allowed to use."""
         self._is_shared = True
         self._claims.size = max(size, self._context_length)
@@ -163,8 +163,6 @@ class Sharing:
 
 def _most_text_tokens(job: Job) -> int:
     """An upper bound, but for a few added tokens such as BOS: no token is under a byte long."""
-    segments = (*job.prompt.segments, job.suffix or "")
-    others = [segment for segment in segments if not isinstance(segment, int)]
-    texts = (other.text if isinstance(other, Verbatim) else other for other in others)
-    sizes = (len(text if text.isascii() else text.encode(errors="replace")) for text in texts)
-    return len(segments) - len(others) + sum(sizes)
+    text = job.prompt.text + (job.suffix or "")
+    size = len(text if text.isascii() else text.encode(errors="replace"))
+    return size + sum(isinstance(segment, int) for segment in job.prompt.segments)

@@ -8,10 +8,10 @@ from itertools import groupby, pairwise
 from typing import Self
 
 from modelyard_adapters.contract import Prompt, Segment, Verbatim
-from modelyard_adapters.errors import EngineError, InvalidRequest, Unsupported
+from modelyard_adapters.errors import InvalidRequest, Unsupported
 from modelyard_adapters.llama_cpp.controls import find_control_tokens
 from modelyard_adapters.remote.client import Remote
-from modelyard_adapters.remote.failures import PARSE_ERRORS, malformed
+from modelyard_adapters.remote.failures import parsing_reply
 from modelyard_adapters.spellings import Spellings
 from modelyard_adapters.tasks import JSON
 
@@ -34,8 +34,10 @@ class Vocabulary:
     """None unless the model wants its prompts to start with BOS."""
 
     @classmethod
-    async def learn(cls, remote: Remote, props: JSON, source: str, *, vision: bool) -> Self:
-        size = await _find_size(remote)
+    async def learn(
+        cls, remote: Remote, props: JSON, source: str, size: int | None, *, vision: bool
+    ) -> Self:
+        """`source` is the text of the model's templates, in which control tokens are looked for."""
         controls = await find_control_tokens(remote, source, size or 0)
         spellings = await asyncio.to_thread(
             Spellings, {*controls, IMAGE_MARKER} if vision else controls
@@ -60,27 +62,21 @@ class Vocabulary:
         if not (ordinary := list({*ids}.difference(self.controls.values()))):
             return
         reply = await self.remote.call("/tokenize", {"content": ordinary, "with_pieces": True})
-        try:
+        with parsing_reply():
             partial = [token["id"] for token in reply["tokens"] if isinstance(token["piece"], list)]
-        except PARSE_ERRORS as error:
-            raise malformed(error) from error
         if partial:
             raise Unsupported("stop_token_ids", f"token {partial[0]} is a part of a character")
 
     async def tokenize(self, content: str | Mixed, **options: bool) -> list[int]:
         reply = await self.remote.call("/tokenize", {"content": content, **options})
-        try:
+        with parsing_reply():
             return list(reply["tokens"])
-        except PARSE_ERRORS as error:
-            raise malformed(error) from error
 
     async def detokenize(self, ids: Sequence[int]) -> str:
         self.check(ids, "prompt")
         reply = await self.remote.call("/detokenize", {"tokens": ids})
-        try:
+        with parsing_reply():
             return str(reply["content"])
-        except PARSE_ERRORS as error:
-            raise malformed(error) from error
 
     async def encode(self, segments: Sequence[Segment]) -> str | Mixed:
         """A prompt for the server, which adds BOS before a string, and never before an id."""
@@ -170,15 +166,3 @@ class Vocabulary:
 
 def _with_zero_width_space(control: re.Match[str]) -> str:
     return f"{control[0][0]}\u200b{control[0][1:]}"
-
-
-async def _find_size(remote: Remote) -> int | None:
-    """The vocabulary's size, or None behind a proxy that keeps `/v1/models` for itself."""
-    try:
-        return int((await remote.call("/v1/models"))["data"][0]["meta"]["n_vocab"])
-    except EngineError as error:
-        if error.retryable:
-            raise
-    except PARSE_ERRORS:
-        pass
-    return None

@@ -27,12 +27,10 @@ from modelyard_adapters.openai.vendors import (
 )
 from modelyard_adapters.remote.client import PROBE_SECONDS, Events, Remote
 from modelyard_adapters.remote.headers import Headers
-from modelyard_adapters.remote.settings import RemoteSettings
+from modelyard_adapters.remote.settings import DEFAULT_SLOTS, RemoteSettings
 from modelyard_adapters.speech import Transcribe
 from modelyard_adapters.tasks import JSON, Chat, Task
 
-DEFAULT_SLOTS = 256
-"""The slots of an upstream that reports none. Such a server has a queue of its own."""
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "n_ctx")
 
 

@@ -5,8 +5,12 @@ from collections.abc import AsyncGenerator, Iterator
 from modelyard_adapters.events import Event, Finish, Logprob, Reasoning, Text, Usage
 from modelyard_adapters.openai.calls import Calls
 from modelyard_adapters.remote.client import Events
-from modelyard_adapters.remote.failures import PARSE_ERRORS, broke_off, malformed, unscored_drafts
-from modelyard_adapters.remote.wire import read_logprob
+from modelyard_adapters.remote.failures import (
+    broke_off,
+    malformed,
+    parsing_reply,
+)
+from modelyard_adapters.remote.sampling import read_logprob, unscored_drafts
 from modelyard_adapters.tasks import JSON
 
 
@@ -17,7 +21,7 @@ async def read_reply(chunks: Events, logprobs: int | None, uncapped: bool) -> As
     """
     reply = _Reply(logprobs)
     quiet = True
-    try:
+    with parsing_reply():
         async for chunk in chunks:
             for event in reply.feed(chunk):
                 quiet = False
@@ -28,8 +32,6 @@ async def read_reply(chunks: Events, logprobs: int | None, uncapped: bool) -> As
                 quiet = True
         for event in reply.finish(uncapped):
             yield event
-    except PARSE_ERRORS as error:
-        raise malformed(error) from error
 
 
 class _Reply:

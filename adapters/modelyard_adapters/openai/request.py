@@ -10,7 +10,7 @@ import orjson
 from modelyard_adapters.errors import Unsupported
 from modelyard_adapters.openai.history import arrange
 from modelyard_adapters.openai.vendors import GPU_SERVERS, Vendor
-from modelyard_adapters.remote.wire import llama_seed
+from modelyard_adapters.remote.sampling import llama_seed
 from modelyard_adapters.tasks import (
     CONTINUE,
     JSON,

@@ -10,8 +10,7 @@ from modelyard_adapters.fitting import Embedder, embed_with_tokenizer, embed_wit
 from modelyard_adapters.openai.vendors import Vendor
 from modelyard_adapters.remote.client import Remote
 from modelyard_adapters.remote.failures import PARSE_ERRORS
-from modelyard_adapters.remote.rerank import RemoteReranker
-from modelyard_adapters.remote.wire import fetch_embeddings
+from modelyard_adapters.remote.retrieval import RemoteReranker, fetch_embeddings
 from modelyard_adapters.tasks import JSON
 
 TOKENIZING_VENDORS = ("llama.cpp", "vllm", "sglang")

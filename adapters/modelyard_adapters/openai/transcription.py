@@ -9,7 +9,7 @@ from modelyard_adapters.errors import EngineError
 from modelyard_adapters.events import Usage
 from modelyard_adapters.remote.client import Remote
 from modelyard_adapters.remote.failures import PARSE_ERRORS
-from modelyard_adapters.remote.form import Form
+from modelyard_adapters.remote.transport import Form
 from modelyard_adapters.speech import (
     TOKENS_PER_SECOND,
     AudioFile,

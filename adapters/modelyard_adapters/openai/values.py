@@ -4,9 +4,10 @@ import re
 from typing import Annotated
 
 import orjson
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator
 
-from modelyard_adapters.remote.settings import ServerURLs
+from modelyard_adapters.remote.settings import check_server_url
+from modelyard_adapters.settings import OneOrMore
 from modelyard_adapters.tasks import JSON
 
 _API_VERSION = re.compile(r"\?api-version=[\w.-]+\Z", re.ASCII)
@@ -16,10 +17,7 @@ _OWN_FIELDS = ("model", "messages", "prompt", "input", "stream", "stream_options
 def _check_url(url: str) -> str:
     """A URL is shown in logs and metrics, so its query may hold only what is known to be public."""
     query = match[0] if (match := _API_VERSION.search(url)) else ""
-    try:
-        (base,) = TypeAdapter(ServerURLs).validate_python(url.removesuffix(query))
-    except ValidationError as error:
-        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    base = check_server_url(url.removesuffix(query))
     # Azure's portal shows a deployment's URL with the route at its end.
     route = r"/(?:chat/completions|completions|embeddings|audio/transcriptions)\Z"
     return re.sub(route, "", base) + query
@@ -38,11 +36,7 @@ def _check_extra_body(body: JSON) -> JSON:
     return body
 
 
-UpstreamURLs = Annotated[
-    tuple[Annotated[str, AfterValidator(_check_url)], ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
+UpstreamURLs = OneOrMore[Annotated[str, AfterValidator(_check_url)]]
 """As `ServerURLs`, but each may end in Azure's `?api-version=`."""
 
 ExtraBody = Annotated[JSON, AfterValidator(_check_extra_body)]

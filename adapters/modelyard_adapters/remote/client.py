@@ -18,10 +18,9 @@ from modelyard_adapters.errors import (
     Unreachable,
 )
 from modelyard_adapters.remote.failures import broke_off, malformed, redact, refusal
-from modelyard_adapters.remote.form import Form
 from modelyard_adapters.remote.proxy import Proxy
 from modelyard_adapters.remote.sse import SSEReader
-from modelyard_adapters.remote.transport import HTTP_ERRORS, Transport
+from modelyard_adapters.remote.transport import HTTP_ERRORS, Form, Transport
 from modelyard_adapters.tasks import JSON
 
 PROBE_SECONDS = 5

@@ -1,7 +1,8 @@
 """A remote engine's failures, as errors that show a client no address, path or key."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from modelyard_adapters.errors import (
@@ -48,13 +49,42 @@ def broke_off(cause: object = "the stream had no end") -> EngineDown:
     return EngineDown("The engine broke off its reply.", detail=repr(cause))
 
 
-def unscored_drafts() -> Unsupported:
-    """The error for log probabilities that llama-server has left out, or made up."""
-    return Unsupported(
-        "logprobs",
-        "this llama-server gives none for the tokens that it drafts; "
-        "turn its speculation off, or run a newer build",
-    )
+def restarted() -> EngineDown:
+    """The error for a server that no longer has the model that it had at the load."""
+    return EngineDown("The engine was restarted.", detail="its model or settings changed")
+
+
+@contextmanager
+def parsing_reply() -> Iterator[None]:
+    """Wraps code that reads an engine's JSON, so that JSON of another shape is `malformed`."""
+    try:
+        yield
+    except PARSE_ERRORS as error:
+        raise malformed(error) from error
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """Wraps a health check, in which a refusal too means that the engine is down."""
+    try:
+        yield
+    except EngineDown:
+        raise
+    except (ModelyardError, *PARSE_ERRORS) as error:
+        raise malformed(error) from error
+
+
+@contextmanager
+def expecting(engine: str, root: str) -> Iterator[None]:
+    """Wraps a load, in which a refusal or a strange reply means that the url is wrong."""
+    try:
+        yield
+    except EngineDown:
+        raise
+    except (ModelyardError, *PARSE_ERRORS) as error:
+        cause = error.reason if isinstance(error, ModelyardError) else repr(error)
+        detail = f"{cause}; the url should be {root}"
+        raise EngineDown(f"The engine is not {engine}.", detail=detail) from error
 
 
 def is_not_found(error: ModelyardError) -> bool:

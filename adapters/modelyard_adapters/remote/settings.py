@@ -5,13 +5,16 @@ from functools import partial
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt
 
 from modelyard_adapters.contract import Adapter
 from modelyard_adapters.remote import dns
 from modelyard_adapters.remote.client import Remote
 from modelyard_adapters.remote.proxy import Proxy
-from modelyard_adapters.settings import Lookup, MakeAdapter, Settings, check_url
+from modelyard_adapters.settings import Lookup, MakeAdapter, OneOrMore, Settings, check_url
+
+DEFAULT_SLOTS = 256
+"""The slots of a server that reports none. Such a server has a queue of its own."""
 
 
 def check_server_url(url: str) -> str:
@@ -19,11 +22,7 @@ def check_server_url(url: str) -> str:
     return prefix + check_url(plain)
 
 
-ServerURLs = Annotated[
-    tuple[Annotated[str, AfterValidator(check_server_url)], ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
+ServerURLs = OneOrMore[Annotated[str, AfterValidator(check_server_url)]]
 """One URL or a list, without trailing slashes. Each may begin with `dns+`."""
 
 

@@ -1,16 +1,16 @@
 """aiohttp's client, set up for one engine: its connections, proxy and TLS."""
 
 import asyncio
+import io
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from modelyard_adapters.remote.form import Form
 from modelyard_adapters.remote.proxy import Proxy
 from modelyard_adapters.tracing import TRACE_HEADERS
 
@@ -22,6 +22,24 @@ MAX_HEADER_BYTES = 64 << 10
 
 HTTP_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 """What aiohttp raises. Log their `str`: their `repr` may hold the request's headers and key."""
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A request's body that holds a file, and so is not JSON."""
+
+    fields: tuple[tuple[str, str], ...]
+    file_name: str
+    media_type: str
+    file: bytes = field(repr=False)
+
+    def payload(self) -> aiohttp.Payload:
+        """It is read as it is sent, so each try needs one of its own."""
+        form = aiohttp.FormData(self.fields, quote_fields=False)
+        file = io.BytesIO(self.file)
+        form.add_field("file", file, filename=self.file_name, content_type=self.media_type)
+        return form()
+
 
 Body = bytes | Form | None
 

@@ -14,11 +14,16 @@ from modelyard_adapters.errors import (
     EngineDown,
     EngineError,
     InvalidRequest,
-    ModelyardError,
 )
-from modelyard_adapters.remote.failures import PARSE_ERRORS, is_not_found, malformed
-from modelyard_adapters.remote.rerank import RemoteReranker
-from modelyard_adapters.remote.wire import fetch_embeddings
+from modelyard_adapters.remote.failures import (
+    expecting,
+    is_not_found,
+    parsing_reply,
+    probing,
+    restarted,
+)
+from modelyard_adapters.remote.retrieval import RemoteReranker, fetch_embeddings
+from modelyard_adapters.remote.settings import DEFAULT_SLOTS
 from modelyard_adapters.spellings import find_fill_tokens, with_controls_broken
 from modelyard_adapters.token_server.api import Api, Served
 from modelyard_adapters.token_server.discovery import check_tokenizer, find_model
@@ -28,8 +33,6 @@ from modelyard_adapters.token_server.settings import TokenServerSettings
 if TYPE_CHECKING:
     from modelyard_adapters.token_server.files import ModelFiles
 
-DEFAULT_SLOTS = 256
-"""The slots of a server that reports none. It has a queue of its own."""
 _SHORT_PROMPT = 1000
 """Fewer characters are tokenized sooner than a thread would wake."""
 
@@ -48,18 +51,12 @@ class TokenServer(PromptAdapter):
 
     async def load(self) -> ModelInfo:
         settings, name = self._settings, self._api_class.name
-        try:
+        with expecting(name, f"the root of a {name} server"):
             listed = await find_model(self._remote, self._api_class, settings.lora)
             api = self._api_class(self._remote, listed["id"], settings.lora)
             identity, served = await api.identify(listed), await api.describe(listed)
             files = await self._read_files(served)
             await check_tokenizer(self._remote, api, files, settings.model or served.source)
-        except EngineDown:
-            raise
-        except (ModelyardError, *PARSE_ERRORS) as error:
-            cause = getattr(error, "reason", None) or repr(error)
-            detail = f"{cause}; the url should be the root of a {name} server"
-            raise EngineDown(f"The engine is not {name}.", detail=detail) from error
         self._api, self._files, self._served, self._identity = api, files, served, identity
         self._reranker = RemoteReranker(self._remote, "/v1/rerank")
         return ModelInfo(
@@ -76,15 +73,11 @@ class TokenServer(PromptAdapter):
 
     async def probe(self) -> Mapping[str, float]:
         """Unlike `/health`, the list of models checks the key, and shows a change of model."""
-        try:
+        with probing():
             listed = await find_model(self._remote, self._api_class, self._settings.lora)
             identity = await self._api.identify(listed)
-        except EngineDown:
-            raise
-        except (ModelyardError, *PARSE_ERRORS) as error:
-            raise malformed(error) from error
         if identity != self._identity:
-            raise _restarted()
+            raise restarted()
         return {}
 
     async def read_card(self) -> ModelCard:
@@ -140,14 +133,13 @@ class TokenServer(PromptAdapter):
             raise ContextExceeded(len(ids), self._served.context_length - 1)
         reply = Reply(job, ids, room, self._api, files, self._settings.shelf)
         try:
-            async with aclosing(reply.outputs()) as outputs:
-                async for output in outputs:
-                    yield output
-        except PARSE_ERRORS as error:
-            raise malformed(error) from error
+            with parsing_reply():
+                async with aclosing(reply.outputs()) as outputs:
+                    async for output in outputs:
+                        yield output
         except EngineError as error:
             if is_not_found(error):  # It no longer has a model of this name.
-                raise _restarted() from error
+                raise restarted() from error
             raise
 
     def _cut(self, texts: Sequence[str], most: int) -> list[str]:
@@ -181,7 +173,3 @@ class TokenServer(PromptAdapter):
             return "rerank" if self._files.classifies else "embedding"
         sees = self._files.has_vision if self._served.sees is None else self._served.sees
         return "vision" if sees else "text"
-
-
-def _restarted() -> EngineDown:
-    return EngineDown("The engine was restarted.", detail="its model or settings changed")

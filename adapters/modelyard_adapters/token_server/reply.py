@@ -12,8 +12,8 @@ from modelyard_adapters.contract import End, Job, Output, Piece, Start
 from modelyard_adapters.errors import ContextExceeded
 from modelyard_adapters.events import Logprob
 from modelyard_adapters.gbnf.grammars import is_constrained
-from modelyard_adapters.remote.biases import discouraged
 from modelyard_adapters.remote.failures import broke_off
+from modelyard_adapters.remote.sampling import discouraged
 from modelyard_adapters.token_server.api import Api
 from modelyard_adapters.token_server.runs import Run, Score
 from modelyard_adapters.token_server.shelf import Shelf

@@ -1,20 +1,35 @@
-"""A server's rerank route, in Cohere's and Jina's shape."""
+"""A server's embeddings route, in OpenAI's shape, and its rerank route, in Cohere's and Jina's."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from modelyard_adapters.calls import Rerank, Scores
-from modelyard_adapters.errors import EngineError, InvalidRequest
+from modelyard_adapters.calls import Call, Embed, Embeddings, Rerank, Scores
+from modelyard_adapters.errors import ContextExceeded, EngineError, InvalidRequest, Unsupported
 from modelyard_adapters.fitting import is_overflow, shorten_until_taken
-from modelyard_adapters.remote.client import Remote
-from modelyard_adapters.remote.failures import PARSE_ERRORS, malformed
-from modelyard_adapters.remote.wire import post_batch
+from modelyard_adapters.remote.client import EMBED_SECONDS, Remote
+from modelyard_adapters.remote.failures import parsing_reply
 from modelyard_adapters.tasks import JSON
 
+_BATCH = 64
+"""Inputs to a call. Reading thousands of vectors at once would stall the event loop."""
+_OVER_BATCH = re.compile(r"input \((\d+) tokens\) is too large.*batch size: (\d+)")
 # A trained model gives one of these a logit outside 0 to 1: far above, or else below.
 _PROBE_QUERY = "What is the capital of France?"
 _PROBE_DOCUMENTS = ("Paris is the capital of France.", "Preheat the oven, and grease a tin.")
+
+
+async def fetch_embeddings(
+    remote: Remote, path: str, inputs: Sequence[object], /, **fields: object
+) -> Embeddings:
+    parts = [
+        await _fetch_batch(remote, path, inputs[first : first + _BATCH], fields)
+        for first in range(0, len(inputs), _BATCH)
+    ]
+    vectors = [vector for part in parts for vector in part.vectors]
+    return Embeddings(vectors, sum(part.tokens for part in parts))
 
 
 class RemoteReranker:
@@ -53,19 +68,39 @@ class RemoteReranker:
 
     async def _fetch(self, query: str, documents: Sequence[str], fields: JSON) -> Scores:
         body = fields | {"query": query, "documents": documents}
-        reply = await post_batch(self._remote, self._path, body, Rerank)
-        try:
+        reply = await _post_batch(self._remote, self._path, body, Rerank)
+        with parsing_reply():
             # SGLang gives a bare list with `score`, and Voyage has its results in `data`.
             reply = {"results": reply} if isinstance(reply, list) else reply
             rows = reply.get("results") or reply["data"]
             by_index = {row["index"]: row.get("relevance_score", row.get("score")) for row in rows}
             values = [by_index[index] for index in range(len(documents))]
             tokens = int((reply.get("usage") or {}).get("total_tokens") or 0)
-        except PARSE_ERRORS as error:
-            raise malformed(error) from error
         if not all(isinstance(value, int | float) for value in values):  # NaN comes as null.
             raise EngineError("The engine's scores are not numbers.")
         return Scores(values, tokens)
+
+
+async def _fetch_batch(
+    remote: Remote, path: str, inputs: Sequence[object], fields: JSON
+) -> Embeddings:
+    reply = await _post_batch(remote, path, {"input": inputs, **fields}, Embed)
+    with parsing_reply():
+        rows = {row.get("index", at): row["embedding"] for at, row in enumerate(reply["data"])}
+        tokens = (reply.get("usage") or {}).get("prompt_tokens", 0)
+        return Embeddings([rows[index] for index in range(len(inputs))], tokens)
+
+
+async def _post_batch(remote: Remote, path: str, body: JSON, call: type[Call[Any]]) -> Any:
+    """The reply to some of a call's inputs, which may take minutes."""
+    try:
+        return await remote.call(path, body, wait=EMBED_SECONDS)
+    except Unsupported:
+        raise call.refusal() from None
+    except EngineError as error:
+        if sizes := _OVER_BATCH.search(error.detail or ""):  # a 500, from llama-server
+            raise ContextExceeded(int(sizes[1]), int(sizes[2])) from error
+        raise
 
 
 def _has_logits(scores: Scores) -> bool:
