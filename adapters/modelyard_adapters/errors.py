@@ -28,6 +28,14 @@ class ModelyardError(Exception):
         """The most that can be told to an operator."""
         return self.detail or self.message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle or a copy skips the constructor, whose arguments vary from class to class."""
+        return _new_error, (type(self), self.message), vars(self)
+
+
+def _new_error(kind: type[ModelyardError], message: str) -> ModelyardError:
+    return kind.__new__(kind, message)
+
 
 class InvalidRequest(ModelyardError):
     status = 400

@@ -1,6 +1,6 @@
 """Fits the inputs of a call to a model: its special tokens, and the length that it takes."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Self, TypeVar
@@ -37,9 +37,9 @@ class Framing:
     @classmethod
     def shared_by(cls, first: list[int], second: list[int]) -> Self:
         """The framing that the ids of two different texts have in common."""
-        opening = _shared_start(first, second)
+        opening = common_prefix(first, second)
         rests = (ids[len(opening) :][::-1] for ids in (first, second))
-        return cls(opening, _shared_start(*rests)[::-1])
+        return cls(opening, common_prefix(*rests)[::-1])
 
     def __len__(self) -> int:
         return len(self.opening) + len(self.closing)
@@ -59,6 +59,14 @@ class Framing:
             message = f"truncate_prompt_tokens: this model's special tokens alone are {len(self)}"
             raise InvalidRequest(message, param="truncate_prompt_tokens")
         return (*ids[: limit - len(self.closing)], *self.closing)
+
+
+def check_token_ids(ids: Collection[int], size: int, param: str) -> None:
+    """Refuse ids that lie outside a vocabulary of this size."""
+    for token in (min(ids), max(ids)) if ids else ():
+        if not 0 <= token < size:
+            message = f"{param} holds the token id {token}; ids run from 0 to {size - 1}."
+            raise InvalidRequest(message, param=param)
 
 
 def cut_pair(query: Cuttable, document: Cuttable, room: int) -> tuple[Cuttable, Cuttable]:
@@ -137,13 +145,13 @@ async def shorten_until_taken(send: Callable[[str, str], Awaitable[T]], query: s
             query, text = cut_pair(query, text, room)
 
 
-def is_overflow(error: InvalidRequest) -> bool:
-    return error.code == ContextExceeded.code
-
-
-def _shared_start(first: list[int], second: list[int]) -> list[int]:
+def common_prefix(first: list[int], second: list[int]) -> list[int]:
     pairs = zip(first, second, strict=False)
     return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+
+
+def is_overflow(error: InvalidRequest) -> bool:
+    return error.code == ContextExceeded.code
 
 
 async def _cut_all(

@@ -32,9 +32,13 @@ from modelyard_adapters.errors import (
 )
 from modelyard_adapters.isolation.settings import DeviceSettings
 from modelyard_adapters.local.adapter import until_end
-from modelyard_adapters.local.card import expect
-from modelyard_adapters.local.hub import downloaded_since, explained, read_json, unloadable
-from modelyard_adapters.local.worker import unloaded
+from modelyard_adapters.local.card import expected_info
+from modelyard_adapters.local.failures import as_load_failure, unloadable, unloaded
+from modelyard_adapters.local.hub import (
+    download,
+    downloaded_since,
+    read_json,
+)
 from modelyard_adapters.settings import Source
 from modelyard_adapters.tasks import JSON
 
@@ -70,12 +74,8 @@ class MlcAdapter(PromptAdapter):
 
     async def load(self) -> ModelInfo:
         await self.close()
-        try:
+        with as_load_failure():
             self._loaded = await asyncio.to_thread(_Model, self._settings, self._device)
-        except ModelyardError:
-            raise
-        except Exception as error:
-            raise unloadable(f"{type(error).__name__}: {error}") from None
         return self._loaded.info
 
     async def close(self) -> None:
@@ -237,7 +237,7 @@ def _read_card(settings: MlcSettings) -> ModelCard:
     context = settings.engine_config.get("max_single_sequence_length")
     context = context or max(config.get("context_window_size", 0), 0)  # -1 if it has a window
     return ModelCard(
-        expect(folder, "text", context or None),
+        expected_info(folder, "text", context or None),
         format="mlc",
         architecture=config.get("model_type", ""),
         quantization=config.get("quantization", ""),
@@ -245,12 +245,7 @@ def _read_card(settings: MlcSettings) -> ModelCard:
 
 
 def _fetch(source: str, only: list[str] | None = None) -> Path:
-    if Path(source).is_dir():
-        return Path(source)
-    from huggingface_hub import snapshot_download
-
-    with explained(source):
-        return Path(snapshot_download(source.removeprefix("HF://"), allow_patterns=only))
+    return Path(source) if Path(source).is_dir() else download(source.removeprefix("HF://"), only)
 
 
 def _refuse_what_mlc_lacks(job: Job) -> None:

@@ -50,9 +50,12 @@ class Spellings:
 
 def with_controls_broken(segment: Segment) -> Segment:
     """A processor takes only text, so there a control token in people's text has to be broken."""
-    if isinstance(segment, Verbatim):
-        return segment.text[:1] + _ZERO_WIDTH_SPACE + segment.text[1:]
-    return segment
+    return break_control(segment.text) if isinstance(segment, Verbatim) else segment
+
+
+def break_control(text: str) -> str:
+    """A control token's spelling, with a zero-width space that makes it ordinary text."""
+    return text[:1] + _ZERO_WIDTH_SPACE + text[1:]
 
 
 def _trie(words: list[str]) -> str:

@@ -10,7 +10,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from modelyard_adapters.errors import EngineDown
 from modelyard_adapters.local.adapter import require
-from modelyard_adapters.local.hub import INDEX, Checkpoint
+from modelyard_adapters.local.hub import INDEX, ModelSource
 from modelyard_adapters.transformers import TransformersSettings
 from tests.parts import models
 
@@ -19,7 +19,7 @@ CLUTTER = ["README.md", "onnx/model.onnx", "onnx/config.json", "original/consoli
 
 
 def checkpoint(model="someone/model", **settings):
-    return Checkpoint(TransformersSettings(model=str(model), **settings))
+    return ModelSource(TransformersSettings(model=str(model), **settings))
 
 
 @pytest.fixture

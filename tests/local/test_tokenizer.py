@@ -105,7 +105,7 @@ def test_a_tokenizer_written_in_python_is_refused_with_the_cause():
 
 def test_a_suffix_needs_its_tokens(tokenizer):
     with pytest.raises(Unsupported) as refusal:
-        tokenizer.around(["a"], "b")
+        tokenizer.fill_in_prompt(["a"], "b")
     assert refusal.value.param == "suffix"
 
 

@@ -15,7 +15,7 @@ from modelyard_adapters.errors import EngineDown, Unsupported
 from modelyard_adapters.gbnf.remainder import write_remainder
 from modelyard_adapters.gbnf.schema import write_grammar
 from modelyard_adapters.local.tokenizer import Tokenizer
-from modelyard_adapters.token_server import shelf
+from modelyard_adapters.token_server import shared
 from modelyard_adapters.token_server.runs import Score
 from tests.adapters.driving import build, loaded, run, turn
 from tests.fleet.test_failover import FORMAT, SCHEMA, recovered
@@ -259,7 +259,7 @@ async def test_a_hub_that_refuses_is_not_asked_by_every_replica(server, folder, 
     (detail,) = details
     assert "429" in detail
     assert download.call_count == 1
-    monkeypatch.setattr(shelf, "monotonic", lambda: monotonic() + shelf.HUB_REST)
+    monkeypatch.setattr(shared, "monotonic", lambda: monotonic() + shared.HUB_REST)
     await adapter.load()
     await adapter.close()
 

@@ -146,7 +146,7 @@ async def test_a_failed_load_says_why_and_can_be_tried_again(tmp_path):
 
 async def test_closing_does_not_wait_for_a_load(monkeypatch):
     adapter, gate = unloaded(tiny.folder(), device="cpu"), threading.Event()
-    monkeypatch.setattr(adapter.checkpoint, "fetch", lambda: gate.wait() and tiny.folder())
+    monkeypatch.setattr(adapter.source, "fetch", lambda: gate.wait() and tiny.folder())
     loading = asyncio.create_task(adapter.load())
     await asyncio.sleep(0.01)
     worker = adapter.worker

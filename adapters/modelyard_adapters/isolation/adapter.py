@@ -15,8 +15,9 @@ from modelyard_adapters.contract import (
     Prompt,
     PromptAdapter,
 )
-from modelyard_adapters.errors import EngineDown, ModelyardError
+from modelyard_adapters.errors import ModelyardError
 from modelyard_adapters.isolation.connection import Connection
+from modelyard_adapters.local.failures import unloadable, unloaded
 
 STALLED_SECONDS = 20.0
 """How long a loaded child may leave a ping unanswered. Its engine's steps don't hold one up."""
@@ -101,15 +102,14 @@ class IsolatedAdapter(PromptAdapter):
     @property
     def _child(self) -> Connection:
         if not self._connection:
-            raise EngineDown("The model is not loaded.")
+            raise unloaded()
         return self._connection
 
     def _start(self) -> Connection:
         try:
             return Connection(self.adapter, self.environment)
         except OSError as error:
-            detail = f"the engine's process did not start: {error}"
-            raise EngineDown("The model could not be loaded.", detail=detail) from error
+            raise unloadable(f"the engine's process did not start: {error}") from error
 
 
 async def _until_end(next_reply: Callable[[], Awaitable[Output]]) -> AsyncIterator[Output]:

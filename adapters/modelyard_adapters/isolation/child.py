@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from modelyard_adapters.contract import End, Job, PromptAdapter
 from modelyard_adapters.errors import EngineDown, EngineError, ModelyardError
-from modelyard_adapters.isolation.messages import PING, Call, Failure, Reply, encode, receive
+from modelyard_adapters.isolation.messages import PING, Call, Reply, encode, receive
 
 
 def main(descriptor: int) -> None:
@@ -59,10 +59,10 @@ class Server:
             else:
                 self._reply(call.id, await getattr(self._adapter, call.method)(*call.arguments))
         except ModelyardError as error:
-            self._reply(call.id, Failure.of(error))
+            self._reply(call.id, error)
         except Exception as bug:
             traceback.print_exc()
-            self._reply(call.id, Failure.of(EngineError("The engine failed.", detail=repr(bug))))
+            self._reply(call.id, EngineError("The engine failed.", detail=repr(bug)))
 
     async def _stream(self, call_id: int, job: Job) -> None:
         async with self._adapter.generate(job) as outputs:

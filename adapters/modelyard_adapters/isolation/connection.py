@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from modelyard_adapters.contract import PromptAdapter
-from modelyard_adapters.errors import EngineDown, EngineLost
-from modelyard_adapters.isolation.messages import PING, Call, Cancel, Failure, encode, receive
+from modelyard_adapters.errors import EngineDown, EngineLost, ModelyardError
+from modelyard_adapters.isolation.messages import PING, Call, Cancel, encode, receive
 from modelyard_adapters.process import Process
 
 PING_INTERVAL = 1.0
@@ -86,8 +86,8 @@ class Connection:
         value = await replies.get()
         if value is _GONE:
             raise self._error()
-        if isinstance(value, Failure):
-            raise value.rebuild()
+        if isinstance(value, ModelyardError):
+            raise value
         return value
 
     def _error(self) -> EngineDown:

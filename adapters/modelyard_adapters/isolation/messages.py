@@ -7,10 +7,7 @@ to a call. To `generate` it sends None once the stream is open, and then each of
 import asyncio
 import pickle
 import struct
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
-
-from modelyard_adapters.errors import ModelyardError
+from typing import Any, NamedTuple
 
 PING = "ping"
 """A method that the child answers itself, to show that it has not frozen."""
@@ -30,24 +27,7 @@ class Cancel(NamedTuple):
 class Reply(NamedTuple):
     id: int
     value: Any
-    """A `Failure` is a call's last reply."""
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """An error, taken apart. Pickle would call its constructor, whose arguments vary by class."""
-
-    kind: type[ModelyardError]
-    attributes: dict[str, Any]
-
-    @classmethod
-    def of(cls, error: ModelyardError) -> Self:
-        return cls(type(error), vars(error))
-
-    def rebuild(self) -> ModelyardError:
-        error = self.kind.__new__(self.kind, self.attributes["message"])
-        vars(error).update(self.attributes)
-        return error
+    """A `ModelyardError` is a call's last reply, and is raised in the parent."""
 
 
 def encode(message: object) -> bytes:

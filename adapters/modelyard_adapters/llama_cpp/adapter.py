@@ -187,7 +187,9 @@ class LlamaCpp(PromptAdapter):
     async def _rerank(self, call: Rerank) -> Scores:
         # The server puts the texts into a language model's prompt, and then finds control tokens.
         texts = (text[:_RERANKED_CHARACTERS] for text in (call.query, *call.documents))
-        query, *documents = await asyncio.to_thread(list, map(self._vocabulary.defuse, texts))
+        query, *documents = await asyncio.to_thread(
+            list, map(self._vocabulary.break_controls, texts)
+        )
         if most := call.max_tokens_per_doc:
             documents = [await self._vocabulary.cut(document, most) for document in documents]
         return await self._reranker.rerank(query, documents, {})

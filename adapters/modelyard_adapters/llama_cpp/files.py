@@ -6,7 +6,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
-from modelyard_adapters.local.hub import explained, unloadable
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import explaining_hub_errors
 
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
 
@@ -16,7 +17,7 @@ def fetch(source: str) -> list[Path]:
     if on_hub := _on_hub(source):
         from huggingface_hub import hf_hub_download
 
-        with explained(source):
+        with explaining_hub_errors(source):
             return [Path(hf_hub_download(*shard)) for shard in on_hub]
     paths = [Path(name) for name in _shards(source)]
     for path in paths:
@@ -34,7 +35,7 @@ def open_shards(source: str) -> Iterator[tuple[BinaryIO, int]]:
     from huggingface_hub import HfFileSystem, try_to_load_from_cache
 
     for repository, name in on_hub:
-        with explained(source):
+        with explaining_hub_errors(source):
             if isinstance(cached := try_to_load_from_cache(repository, name), str):
                 yield from _open(Path(cached))
             else:

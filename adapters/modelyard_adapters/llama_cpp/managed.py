@@ -21,7 +21,7 @@ from modelyard_adapters.llama_cpp.context_size import context_bytes, context_tok
 from modelyard_adapters.llama_cpp.footprint import Footprint
 from modelyard_adapters.llama_cpp.metadata import Metadata, read_metadata
 from modelyard_adapters.llama_cpp.pooling import batch_variables, pooling_flags
-from modelyard_adapters.local.hub import unloadable
+from modelyard_adapters.local.failures import unloadable
 from modelyard_adapters.process import Process
 from modelyard_adapters.remote.client import Remote
 

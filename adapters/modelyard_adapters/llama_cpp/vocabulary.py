@@ -1,7 +1,6 @@
 """The server's tokenizer, and prompts in the forms that the server takes."""
 
 import asyncio
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -9,10 +8,11 @@ from typing import Self
 
 from modelyard_adapters.contract import Prompt, Segment, Verbatim
 from modelyard_adapters.errors import InvalidRequest, Unsupported
+from modelyard_adapters.fitting import check_token_ids
 from modelyard_adapters.llama_cpp.controls import find_control_tokens
 from modelyard_adapters.remote.client import Remote
 from modelyard_adapters.remote.failures import parsing_reply
-from modelyard_adapters.spellings import Spellings
+from modelyard_adapters.spellings import Spellings, break_control
 from modelyard_adapters.tasks import JSON
 
 IMAGE_MARKER = "<__media__>"
@@ -50,11 +50,7 @@ class Vocabulary:
         return cls(remote, size, controls, spellings, bos_text, bos)
 
     def check(self, ids: Collection[int], param: str) -> None:
-        size = self.size or 2**31
-        for id in (min(ids), max(ids)) if ids else ():
-            if not 0 <= id < size:
-                message = f"{param} has the token id {id}; this model's are 0 to {size - 1}."
-                raise InvalidRequest(message, param=param)
+        check_token_ids(ids, self.size or 2**31, param)
 
     async def check_stop_tokens(self, ids: Collection[int]) -> None:
         """The server doesn't report a token that ends inside a character, so none can be a stop."""
@@ -95,7 +91,7 @@ class Vocabulary:
             if isinstance(segment, int):
                 raise InvalidRequest("A prompt with images can't hold token ids.", param="prompt")
             if isinstance(segment, Verbatim):
-                parts.append(self.defuse(segment.text))
+                parts.append(self.break_controls(segment.text))
             else:
                 parts.append(segment.replace(IMAGE_MARKER, media_marker))
         text = self._without_bos("".join(parts))
@@ -104,9 +100,9 @@ class Vocabulary:
             raise InvalidRequest(message, param="messages")
         return {"prompt_string": text, "multimodal_data": [i.base64 for i in prompt.images]}
 
-    def defuse(self, text: str) -> str:
+    def break_controls(self, text: str) -> str:
         """People's text, for where the server takes no ids: its control tokens get a U+200B."""
-        return self.spellings.pattern.sub(_with_zero_width_space, text)
+        return self.spellings.pattern.sub(lambda found: break_control(found[0]), text)
 
     async def cut(self, text: str, limit: int) -> str:
         """The text of a text's first tokens."""
@@ -162,7 +158,3 @@ class Vocabulary:
                 yield from (self.controls.get(part, part) for part in parts if part)
             else:
                 yield segment
-
-
-def _with_zero_width_space(control: re.Match[str]) -> str:
-    return f"{control[0][0]}\u200b{control[0][1:]}"

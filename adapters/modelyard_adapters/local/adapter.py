@@ -25,9 +25,10 @@ from modelyard_adapters.contract import (
 from modelyard_adapters.errors import ModelyardError, Unsupported
 from modelyard_adapters.host import trim_heap
 from modelyard_adapters.local.card import read_card
-from modelyard_adapters.local.hub import Checkpoint, unloadable
+from modelyard_adapters.local.failures import as_load_failure, unloadable, unloaded
+from modelyard_adapters.local.hub import ModelSource
 from modelyard_adapters.local.options import FLUSH_SECONDS, LocalOptions
-from modelyard_adapters.local.worker import Worker, in_thread, unloaded
+from modelyard_adapters.local.worker import Worker, in_thread
 
 if TYPE_CHECKING:
     from modelyard_adapters.local.engine import Engine
@@ -47,7 +48,7 @@ class LocalAdapter(PromptAdapter):
     """What the extra installs. It is looked for before anything is downloaded."""
 
     def __init__(self, settings: LocalOptions) -> None:
-        self.checkpoint = Checkpoint(settings)
+        self.source = ModelSource(settings)
         self.flush_seconds = FLUSH_SECONDS if settings.disk_cache else 0
         self._settings = settings
         self._worker: Worker | None = None
@@ -75,12 +76,8 @@ class LocalAdapter(PromptAdapter):
         self._closing = None
         require(self.extra, *self.modules)
         self._worker = worker = Worker(self._release)
-        try:
+        with as_load_failure():
             await worker.load(self._fetch_and_open)
-        except ModelyardError:
-            raise
-        except Exception as error:
-            raise unloadable(f"{type(error).__name__}: {error}") from None
         await asyncio.to_thread(trim_heap)
         return self.engine.info
 
@@ -102,10 +99,10 @@ class LocalAdapter(PromptAdapter):
 
     async def weigh(self) -> int:
         require(self.extra, *self.modules)
-        return await asyncio.to_thread(self.checkpoint.size)
+        return await asyncio.to_thread(self.source.size)
 
     async def read_card(self) -> ModelCard:
-        return await asyncio.to_thread(lambda: self.card_of(*self.checkpoint.peek()))
+        return await asyncio.to_thread(lambda: self.card_of(*self.source.peek()))
 
     async def make_room(self, size: int) -> None:
         if scheduler := self.engine.scheduler:
@@ -168,7 +165,7 @@ class LocalAdapter(PromptAdapter):
         return engine
 
     def _fetch_and_open(self) -> Engine:
-        folder = self.checkpoint.fetch()
+        folder = self.source.fetch()
         if not self._settings.disk_cache:
             return self.open(folder)
         from modelyard_adapters.local.disk.cache import open_with_disk_cache

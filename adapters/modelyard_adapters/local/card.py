@@ -37,7 +37,7 @@ def read_card(folder: Path, size: int, kind: Kind, context_length: int | None = 
     dtype, width = DTYPES.get(config.get("dtype") or config.get("torch_dtype") or "", ("", 0))
     quantization = _quantization(config)
     return ModelCard(
-        expected=expect(folder, kind, context_length or stated_context(config)),
+        expected=expected_info(folder, kind, context_length or stated_context(config)),
         format="safetensors",
         architecture=read_json(folder / "config.json").get("model_type", ""),
         size=size,
@@ -48,7 +48,7 @@ def read_card(folder: Path, size: int, kind: Kind, context_length: int | None = 
     )
 
 
-def expect(folder: Path, kind: Kind, context_length: int | None) -> ModelInfo:
+def expected_info(folder: Path, kind: Kind, context_length: int | None) -> ModelInfo:
     """What a load will find, with the templates and tokens that transformers would read."""
     tokenizer = read_json(folder / "special_tokens_map.json")
     tokenizer |= read_json(folder / "tokenizer_config.json")

@@ -9,9 +9,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
-from operator import eq
 
-from modelyard_adapters.contract import Prompt, Segment, Verbatim
+from modelyard_adapters.contract import Prompt, Verbatim
+from modelyard_adapters.fitting import common_prefix
 from modelyard_adapters.local.tokenizer import Tokenizer
 from modelyard_adapters.spellings import Spellings
 
@@ -32,13 +32,13 @@ def token_positions(prompt: Prompt, tokens: list[int], tokenizer: Tokenizer) -> 
     """
     if not prompt.checkpoints:
         return ()
-    text = "".join(_text(segment) for segment in prompt.segments)
+    text = prompt.text
     anchors = list(_find_anchors(prompt, tokens, tokenizer))
     positions = set()
     for offset in prompt.checkpoints:
         passed = bisect_right(anchors, offset, key=lambda anchor: anchor.characters)
         if not passed:
-            positions.add(_matching(tokenizer.encode([Verbatim(text[:offset])]), tokens))
+            positions.add(len(common_prefix(tokenizer.encode([Verbatim(text[:offset])]), tokens)))
             continue
         anchor = anchors[passed - 1]
         end = anchors[passed].tokens - 1 if passed < len(anchors) else len(tokens)
@@ -63,7 +63,7 @@ def _find_anchors(prompt: Prompt, tokens: list[int], tokenizer: Tokenizer) -> It
             except ValueError:
                 return
             yield _Anchor(found[0], characters + found.end(), position)
-        characters += len(_text(segment))
+        characters += len(Prompt((segment,)).text)
 
 
 def _measure(control: str, text: str, following: list[int], tokenizer: Tokenizer) -> int:
@@ -73,17 +73,5 @@ def _measure(control: str, text: str, following: list[int], tokenizer: Tokenizer
     expected = encoded[encoded.index(tokenizer.controls[control]) + 1 :]
     # Control tokens that the template did not write are the rest of an image.
     image = len(list(takewhile(tokenizer.control_ids.__contains__, following)))
-    matched = _matching(expected, following[image:])
+    matched = len(common_prefix(expected, following[image:]))
     return image + matched if matched else 0
-
-
-def _matching(expected: list[int], found: list[int]) -> int:
-    """How many tokens the two lists begin with alike."""
-    same = map(eq, expected, found)
-    return len(list(takewhile(bool, same)))
-
-
-def _text(segment: Segment) -> str:
-    if isinstance(segment, int):
-        return ""
-    return segment if isinstance(segment, str) else segment.text

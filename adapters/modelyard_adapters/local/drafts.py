@@ -85,8 +85,7 @@ class Sources:
         if prediction:
             self._predictions = [Text(sequence, text) for text in (prediction, _escape(prediction))]
         # A file from the prompt usually comes back as a JSON string, in a call's arguments.
-        texts = (getattr(segment, "text", segment) for segment in sequence.job.prompt.segments)
-        escaped = Text(sequence, _escape("".join(t for t in texts if isinstance(t, str))))
+        escaped = Text(sequence, _escape(sequence.job.prompt.text))
         self._sources = [*self._predictions, Context(sequence), escaped]
 
     def longest_match(self, shortest: int) -> Match | None:

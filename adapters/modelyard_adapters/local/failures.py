@@ -1,6 +1,15 @@
 """The errors that clients get from an in-process model."""
 
-from modelyard_adapters.errors import EngineError, EngineLost, ModelyardError, OutOfMemory
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from modelyard_adapters.errors import (
+    EngineDown,
+    EngineError,
+    EngineLost,
+    ModelyardError,
+    OutOfMemory,
+)
 
 # How the allocators of CUDA, MPS, Metal and the CPU say it.
 MEMORY_WORDS = (
@@ -41,3 +50,22 @@ def translate(error: Exception) -> ModelyardError:
 def out_of_memory(detail: str) -> OutOfMemory:
     message = "The model ran out of memory. Shorten the request, or try again later."
     return OutOfMemory(message, detail=detail)
+
+
+def unloaded() -> EngineDown:
+    return EngineDown("The model is not loaded.")
+
+
+def unloadable(reason: str) -> EngineDown:
+    return EngineDown("The model could not be loaded.", detail=reason)
+
+
+@contextmanager
+def as_load_failure() -> Iterator[None]:
+    """Reports any exception of an engine's libraries as the reason why a model can't be loaded."""
+    try:
+        yield
+    except ModelyardError:
+        raise
+    except Exception as error:
+        raise unloadable(f"{type(error).__name__}: {error}") from None

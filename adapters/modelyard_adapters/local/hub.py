@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modelyard_adapters.errors import EngineDown
+from modelyard_adapters.local.failures import unloadable
 from modelyard_adapters.local.options import LocalOptions
 from modelyard_adapters.tasks import JSON
 
@@ -21,10 +22,6 @@ WEIGHTS = (
 )
 COMPANIONS = r"[^/]+\.(json|jinja|txt|model|tiktoken|spm)|(additional_chat_templates|\d+_\w+)/.+"
 CODE = r"[^/]+\.py"
-
-
-def unloadable(reason: str) -> EngineDown:
-    return EngineDown("The model could not be loaded.", detail=reason)
 
 
 def read_json(path: Path) -> JSON:
@@ -41,10 +38,10 @@ def token_ids(value: int | list[int] | None) -> set[int]:
     return {value} if isinstance(value, int) else set(value or ())
 
 
-class Checkpoint:
+class ModelSource:
     def __init__(self, settings: LocalOptions) -> None:
         self._settings = settings
-        self._source = settings.model
+        self._model = settings.model
 
     def fetch(self, *, weights: bool = True) -> Path:
         """The model's folder. What it lacks is downloaded first, with progress on stderr."""
@@ -52,15 +49,14 @@ class Checkpoint:
         chosen = self._weights(folder, files)
         if not chosen or "config.json" not in files:
             hint = "; GGUF needs the llama.cpp adapter" if "gguf" in str(files) else ""
-            raise unloadable(f"{self._source} lacks config.json or safetensors weights{hint}")
+            raise unloadable(f"{self._model} lacks config.json or safetensors weights{hint}")
         if folder:
             if (shard := re.search(r"-of-(\d+)\.", chosen[0])) and len(chosen) < int(shard[1]):
-                raise unloadable(f"{self._source} lacks some of its weights; download it again")
+                raise unloadable(f"{self._model} lacks some of its weights; download it again")
             return folder
         wanted = f"{COMPANIONS}|{CODE}" if self._settings.trust_remote_code else COMPANIONS
         names = [name for name in files if re.fullmatch(wanted, name)]
-        with explained(self._source):
-            return self._snapshot(allow_patterns=names + chosen if weights else names)
+        return download(self._model, names + chosen if weights else names, self._settings.revision)
 
     def peek(self) -> tuple[Path, int]:
         """The folder with at least the small files, and the bytes of the weights.
@@ -70,7 +66,7 @@ class Checkpoint:
         """
         with suppress(EngineDown):
             folder = self._downloaded(unloadable("it has not been downloaded"))
-            earlier = Checkpoint(self._settings.model_copy(update={"model": str(folder)}))
+            earlier = ModelSource(self._settings.model_copy(update={"model": str(folder)}))
             return earlier.fetch(), earlier.size()
         return self.fetch(weights=False), self.size()
 
@@ -81,8 +77,7 @@ class Checkpoint:
 
     def _weights(self, folder: Path | None, files: Collection[str]) -> list[str]:
         if INDEX in files:
-            with explained(self._source):
-                index = (folder or self._snapshot([INDEX])) / INDEX
+            index = (folder or download(self._model, [INDEX], self._settings.revision)) / INDEX
             shards = _shards(index)
             # A converted model often keeps its original's index, whose files it doesn't have.
             if shards and shards.issubset(files):
@@ -92,10 +87,10 @@ class Checkpoint:
 
     def _list(self) -> tuple[Path | None, dict[str, int]]:
         """The folder, unless the hub is to be asked for it, and the size of each file."""
-        folder = Path(self._source)
+        folder = Path(self._model)
         if not folder.is_absolute() and not folder.exists():
             try:
-                with explained(self._source):
+                with explaining_hub_errors(self._model):
                     return None, self._list_hub()
             except EngineDown as error:
                 folder = self._downloaded(error)
@@ -110,28 +105,28 @@ class Checkpoint:
         from huggingface_hub import HfApi, RepoFile
 
         revision = self._settings.revision
-        tree = HfApi().list_repo_tree(self._source, revision=revision, recursive=True)
+        tree = HfApi().list_repo_tree(self._model, revision=revision, recursive=True)
         return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
 
     def _downloaded(self, otherwise: EngineDown) -> Path:
         """An earlier download serves when the hub is out of reach."""
         from huggingface_hub import try_to_load_from_cache
 
-        with explained(self._source):
+        with explaining_hub_errors(self._model):
             config = try_to_load_from_cache(
-                self._source, "config.json", revision=self._settings.revision
+                self._model, "config.json", revision=self._settings.revision
             )
         if not isinstance(config, str):
             raise otherwise
         return Path(config).parent
 
-    def _snapshot(self, allow_patterns: list[str]) -> Path:
-        from huggingface_hub import snapshot_download
 
-        revision = self._settings.revision
-        return Path(
-            snapshot_download(self._source, revision=revision, allow_patterns=allow_patterns)
-        )
+def download(repository: str, patterns: list[str] | None, revision: str | None = None) -> Path:
+    """Download a repository's files that match these patterns, or all, and return their folder."""
+    from huggingface_hub import snapshot_download
+
+    with explaining_hub_errors(repository):
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
 
 
 def downloaded_since(moment: float, *sources: str) -> int | None:
@@ -155,7 +150,7 @@ def downloaded_since(moment: float, *sources: str) -> int | None:
 
 
 @contextmanager
-def explained(source: str) -> Iterator[None]:
+def explaining_hub_errors(source: str) -> Iterator[None]:
     """Says why the hub refused, and what to do about it."""
     from huggingface_hub import errors
 

@@ -64,7 +64,9 @@ class InputProcessor:
         stop_tokens = set(self.tokenizer.check(asked.stop_token_ids or (), "stop_token_ids"))
         self.tokenizer.check(job.resume, "resume")
         if job.suffix is not None:
-            prompt = Prompt(self.tokenizer.around(prompt.segments, job.suffix), prompt.images)
+            prompt = Prompt(
+                self.tokenizer.fill_in_prompt(prompt.segments, job.suffix), prompt.images
+            )
             # Families end a middle in many ways: a file separator, padding, the next prefix.
             ends = ends | self.tokenizer.control_ids
         tokens, images = self.encode(prompt)
@@ -95,8 +97,7 @@ class InputProcessor:
 
     def encode(self, prompt: Prompt) -> tuple[list[int], tuple[ImageSpan, ...]]:
         """The prompt's ids, and where its images lie in them."""
-        texts = (getattr(segment, "text", segment) for segment in prompt.segments)
-        self.check_characters(sum(len(text) for text in texts if isinstance(text, str)))
+        self.check_characters(len(prompt.text))
         if prompt.images:
             if not self._images:
                 raise Unsupported("image_url", "this model takes only text")

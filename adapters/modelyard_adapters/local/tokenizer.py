@@ -11,8 +11,10 @@ from typing import Any
 import tokenizers
 
 from modelyard_adapters.contract import Segment, Verbatim
-from modelyard_adapters.errors import InvalidRequest, Unsupported
-from modelyard_adapters.local.hub import read_json, unloadable
+from modelyard_adapters.errors import Unsupported
+from modelyard_adapters.fitting import check_token_ids
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import read_json
 from modelyard_adapters.spellings import ROLE_SHAPED, Spellings, find_fill_tokens
 
 # A character that merges with no other.
@@ -109,7 +111,7 @@ class Tokenizer:
         ids, lead = self._encode(LEAD + text), len(self._lead)
         return ids[lead:] if ids[:lead] == self._lead else self._encode(text)
 
-    def around(self, prefix: Sequence[Segment], suffix: str) -> tuple[Segment, ...]:
+    def fill_in_prompt(self, prefix: Sequence[Segment], suffix: str) -> tuple[Segment, ...]:
         """The prompt that asks for what goes between these two."""
         if tokens := find_fill_tokens(self.controls.__contains__):
             before, between, after = tokens
@@ -121,10 +123,7 @@ class Tokenizer:
         return str(self._decoder.decode(names)) if self._decoder else " ".join(names)
 
     def check(self, ids: Collection[int], param: str) -> Collection[int]:
-        for token in ids:
-            if not 0 <= token < self.size:
-                message = f"{param} holds the token id {token}; ids run from 0 to {self.size - 1}."
-                raise InvalidRequest(message, param=param)
+        check_token_ids(ids, self.size, param)
         return ids
 
     def _with_bos(self, ids: list[int]) -> list[int]:

@@ -11,8 +11,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from modelyard_adapters.errors import EngineDown, ModelyardError
-from modelyard_adapters.local.failures import translate
+from modelyard_adapters.errors import ModelyardError
+from modelyard_adapters.local.failures import translate, unloaded
 
 if TYPE_CHECKING:
     from modelyard_adapters.local.engine import Engine
@@ -143,7 +143,3 @@ async def in_thread(function: Callable[[], T]) -> T:
         raise
     except Exception as error:
         raise translate(error) from error
-
-
-def unloaded() -> EngineDown:
-    return EngineDown("The model is not loaded.")

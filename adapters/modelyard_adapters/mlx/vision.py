@@ -15,7 +15,7 @@ from mlx_vlm.generate.diffusion import is_diffusion_model
 from mlx_vlm.models.cache import make_prompt_cache
 from transformers import AutoProcessor
 
-from modelyard_adapters.local.hub import unloadable
+from modelyard_adapters.local.failures import unloadable
 from modelyard_adapters.local.images import Vision
 from modelyard_adapters.local.sequence import ImageSpan, Sequence
 from modelyard_adapters.mlx.kv_cache import KVCache

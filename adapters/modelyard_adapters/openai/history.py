@@ -65,10 +65,7 @@ def limit_images(messages: Sequence[Message], limit: int) -> tuple[Message, ...]
                 if excess > 0 and isinstance(part, Image):
                     parts[index] = IMAGE_NOTE
                     excess -= 1
-            message = replace(
-                message,
-                content=_join([tuple(parts)]),
-            )
+            message = replace(message, content=_join([tuple(parts)]))
         limited.append(message)
     return tuple(limited)
 

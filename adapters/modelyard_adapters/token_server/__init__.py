@@ -3,5 +3,5 @@
 So the model's tokenizer runs here. A server's own text is never read, and each adapter only writes
 a `Run` as a request, and reads the reply as `Step`s.
 
-    TokenServer.generate -> Reply.outputs -> stream (vllm.py, sglang.py) -> Speller.add
+    TokenServer.generate -> Reply.outputs -> stream (vllm.py, sglang.py) -> Detokenizer.add
 """

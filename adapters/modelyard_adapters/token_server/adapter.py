@@ -94,11 +94,11 @@ class TokenServer(PromptAdapter):
         if len(segments) + len(prompt.text) < _SHORT_PROMPT:
             ids = tokenizer.encode(segments)
         else:
-            ids = await self._settings.shelf.threads.run(tokenizer.encode, segments)
+            ids = await self._settings.shared.threads.run(tokenizer.encode, segments)
         return ids if self._served.generates else ids + tokenizer.closing
 
     async def detokenize(self, ids: Sequence[int]) -> str:
-        return await self._settings.shelf.threads.run(self._files.tokenizer.decode, ids)
+        return await self._settings.shared.threads.run(self._files.tokenizer.decode, ids)
 
     async def find_controls(self, text: str) -> Collection[str]:
         return self._files.tokenizer.find_controls(text)
@@ -108,7 +108,7 @@ class TokenServer(PromptAdapter):
             return await super().perform(call)
         documents = call.documents
         if most := call.max_tokens_per_doc:
-            documents = await self._settings.shelf.threads.run(self._cut, documents, most)
+            documents = await self._settings.shared.threads.run(self._cut, documents, most)
         fields = {"model": self._api.model}
         return cast(R, await self._reranker.rerank(call.query, documents, fields))
 
@@ -131,7 +131,7 @@ class TokenServer(PromptAdapter):
             raise InvalidRequest("The prompt is empty.", param="prompt")
         if (room := self._served.context_length - len(ids)) < 1:
             raise ContextExceeded(len(ids), self._served.context_length - 1)
-        reply = Reply(job, ids, room, self._api, files, self._settings.shelf)
+        reply = Reply(job, ids, room, self._api, files, self._settings.shared)
         try:
             with parsing_reply():
                 async with aclosing(reply.outputs()) as outputs:
@@ -150,7 +150,7 @@ class TokenServer(PromptAdapter):
     def _fill_in(self, job: Job, suffix: str) -> Job:
         """Families end a middle in many ways: a file separator, padding, the next prefix."""
         tokenizer = self._files.tokenizer
-        prompt = Prompt(tokenizer.around(job.prompt.segments, suffix))
+        prompt = Prompt(tokenizer.fill_in_prompt(job.prompt.segments, suffix))
         controls = (token for token in tokenizer.control_ids if token < tokenizer.size)
         stop_tokens = (*(job.sampling.stop_token_ids or ()), *sorted(controls))
         return replace(
@@ -159,7 +159,7 @@ class TokenServer(PromptAdapter):
 
     async def _read_files(self, served: Served) -> ModelFiles:
         try:
-            return await self._settings.shelf.files(self._settings.model or served.source)
+            return await self._settings.shared.files(self._settings.model or served.source)
         except EngineDown as error:
             if not self._settings.model:
                 error.detail = (

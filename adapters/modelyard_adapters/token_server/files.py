@@ -7,8 +7,9 @@ from typing import Any
 
 import tokenizers
 
-from modelyard_adapters.local.card import expect, read_config
-from modelyard_adapters.local.hub import explained, read_json, stated_ends, unloadable
+from modelyard_adapters.local.card import expected_info, read_config
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import download, read_json, stated_ends
 from modelyard_adapters.local.tokenizer import Tokenizer
 from modelyard_adapters.tasks import JSON
 
@@ -46,10 +47,7 @@ def fetch(source: str) -> Path:
         if not folder.is_dir():
             raise unloadable(f"{folder} is not a folder on the gateway's machine")
         return folder
-    from huggingface_hub import snapshot_download
-
-    with explained(source):
-        return Path(snapshot_download(source, allow_patterns=list(FILES)))
+    return download(source, list(FILES))
 
 
 def stamp(folder: Path) -> list[int]:
@@ -71,7 +69,7 @@ def _read(folder: Path) -> ModelFiles:
     generation_config = read_json(folder / "generation_config.json")
     stated = read_json(folder / "tokenizer_config.json")
     has_vision = "vision_config" in config
-    expected = expect(folder, "vision" if has_vision else "text", None)
+    expected = expected_info(folder, "vision" if has_vision else "text", None)
     named = expected.special_tokens
     backend = _load_backend(folder, stated)
     tokenizer = Tokenizer(_Original(backend, named), read_config(folder).get("vocab_size"))

@@ -15,9 +15,9 @@ from modelyard_adapters.gbnf.grammars import is_constrained
 from modelyard_adapters.remote.failures import broke_off
 from modelyard_adapters.remote.sampling import discouraged
 from modelyard_adapters.token_server.api import Api
+from modelyard_adapters.token_server.detokenizer import Detokenizer, read_score
 from modelyard_adapters.token_server.runs import Run, Score
-from modelyard_adapters.token_server.shelf import Shelf
-from modelyard_adapters.token_server.speller import Speller, read_score
+from modelyard_adapters.token_server.shared import SharedState
 
 if TYPE_CHECKING:
     from modelyard_adapters.token_server.files import ModelFiles
@@ -25,14 +25,20 @@ if TYPE_CHECKING:
 
 class Reply:
     def __init__(
-        self, job: Job, prompt: list[int], room: int, api: Api, files: ModelFiles, shelf: Shelf
+        self,
+        job: Job,
+        prompt: list[int],
+        room: int,
+        api: Api,
+        files: ModelFiles,
+        shared: SharedState,
     ) -> None:
         """`room` is how many tokens the context has left after the prompt."""
         self._job = job
         self._prompt = prompt
         self._api = api
         self._files = files
-        self._shelf = shelf
+        self._shared = shared
         self._tokenizer = tokenizer = files.tokenizer
         asked = job.sampling.max_tokens
         self._most = room if asked is None else min(asked, room)
@@ -51,7 +57,7 @@ class Reply:
     async def outputs(self) -> AsyncGenerator[Output]:
         if self._job.score_prompt:
             scores = await self._api.score(self._prompt, self._job.sampling.logprobs or 0)
-            self._prompt_logprobs = await self._shelf.threads.run(self._read_scores, scores)
+            self._prompt_logprobs = await self._shared.threads.run(self._read_scores, scores)
         if not self._most:
             yield Start(len(self._prompt), 0, self._prompt_logprobs)
             yield self._at_limit()
@@ -73,7 +79,7 @@ class Reply:
         # The servers' own `min_tokens` would leave a finished grammar no token at all.
         holds_back = is_constrained(self._job) and before < self._least
         run = await self._plan(holds_back)
-        speller, made = Speller(self._tokenizer, self._hidden), 0
+        detokenizer, made = Detokenizer(self._tokenizer, self._hidden), 0
         async with aclosing(self._api.stream(run)) as steps:
             async for step in steps:
                 if not self._start and (step.ids or step.finish):
@@ -83,7 +89,9 @@ class Reply:
                 finish, given = step.finish, len(self._ids)
                 for token, score in zip_longest(step.ids, step.scores):
                     made += 1
-                    if piece := speller.add(token, None if token in self._hidden_ends else score):
+                    if piece := detokenizer.add(
+                        token, None if token in self._hidden_ends else score
+                    ):
                         yield self._note(piece)
                     if token in self._stop_tokens:  # A server may go on past one.
                         finish = "stop"
@@ -97,7 +105,7 @@ class Reply:
                 is_only_paused = finish == "length" and made == run.max_tokens < self._most - before
                 if is_only_paused and len(self._ids) > before:
                     return  # The next run makes the tokens of a broken character again.
-                if piece := speller.flush():
+                if piece := detokenizer.flush():
                     yield self._note(piece)
                 end = End("stop") if finish == "stop" else self._at_limit()
                 yield end if before else replace(end, cached_tokens=step.cached_tokens)
@@ -115,7 +123,7 @@ class Reply:
         if is_constrained(job):
             sampling = replace(sampling, min_tokens=None, ignore_eos=None)
             begun = job.begun + "".join(self._texts)
-            grammar = await self._shelf.grammars.write(replace(job, begun=begun))
+            grammar = await self._shared.grammars.write(replace(job, begun=begun))
         return Run(
             self._prompt + self._ids, job.prompt.images, sampling, most, grammar, self._files
         )

@@ -6,7 +6,7 @@ from pydantic import Field, PrivateAttr
 
 from modelyard_adapters.remote.settings import RemoteSettings, ServerURLs
 from modelyard_adapters.settings import Source
-from modelyard_adapters.token_server.shelf import Shelf
+from modelyard_adapters.token_server.shared import SharedState
 
 
 class TokenServerSettings(RemoteSettings):
@@ -15,7 +15,7 @@ class TokenServerSettings(RemoteSettings):
     """Where the tokenizer and template are. By default, what the server says that it loaded."""
     lora: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
     """The name of one of the server's LoRA adapters."""
-    _shelf: Shelf = PrivateAttr(default_factory=Shelf)
+    _shared: SharedState = PrivateAttr(default_factory=SharedState)
 
     def download_files(self) -> list[Path]:
         """Without `model`, it takes a running server to say which files those are."""
@@ -24,5 +24,5 @@ class TokenServerSettings(RemoteSettings):
         return [fetch(self.model)] if self.model else []
 
     @property
-    def shelf(self) -> Shelf:
-        return self._shelf
+    def shared(self) -> SharedState:
+        return self._shared

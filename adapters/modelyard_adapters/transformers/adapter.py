@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from modelyard_adapters.contract import ModelCard
-from modelyard_adapters.errors import ModelyardError
 from modelyard_adapters.local.adapter import LocalAdapter
-from modelyard_adapters.local.hub import unloadable
+from modelyard_adapters.local.failures import as_load_failure
 from modelyard_adapters.transformers.card import read_transformers_card
 from modelyard_adapters.transformers.options import TransformersOptions
 
@@ -43,11 +42,7 @@ class TransformersAdapter(LocalAdapter):
         def weigh(stored: int) -> int:
             from modelyard_adapters.transformers.weighing import weigh
 
-            return weigh(self._options, self._device, self.checkpoint.fetch(weights=False), stored)
+            return weigh(self._options, self._device, self.source.fetch(weights=False), stored)
 
-        try:
+        with as_load_failure():
             return await asyncio.to_thread(weigh, await super().weigh())
-        except ModelyardError:
-            raise
-        except Exception as error:
-            raise unloadable(f"{type(error).__name__}: {error}") from None

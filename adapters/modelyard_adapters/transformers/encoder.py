@@ -50,9 +50,8 @@ class Encoder(Performer[C, R], Generic[C, R, T]):
         self._message = self._options.get("modality_config", {}).get("message")
         """How it takes messages, if sentence-transformers gives it its inputs as a chat."""
         config = model.config.get_text_config()
-        positions = (getattr(config, "max_position_embeddings", None) or -1) - _first_position(
-            model
-        )
+        stated = getattr(config, "max_position_embeddings", None) or 0
+        positions = stated - _first_position(model)
         longest = min(n for n in (positions, tokenizer.model_max_length) if n > 0)
         self._limit: int = self._options.get("max_seq_length") or min(longest, 2**20)
         self._slots = settings.slots if "slots" in settings.model_fields_set else SLOTS

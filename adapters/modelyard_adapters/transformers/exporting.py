@@ -53,12 +53,10 @@ def import_state(model: PackedModel, exported: Exported) -> State:
             state.append(page)
         else:
             kinds = zip(described["recurrent"], model.initial_state.tensors, strict=True)
-            tensors = [
-                _as_tensor(exported.arrays[f"{place}.{index}"], getattr(torch, dtype)).to(
-                    like.device
-                )
-                for index, (dtype, like) in enumerate(kinds)
-            ]
+            tensors = []
+            for index, (dtype, like) in enumerate(kinds):
+                tensor = _as_tensor(exported.arrays[f"{place}.{index}"], getattr(torch, dtype))
+                tensors.append(tensor.to(like.device))
             state.append(Recurrent(tensors))
     return tuple(state)
 

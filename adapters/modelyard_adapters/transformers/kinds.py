@@ -6,7 +6,8 @@ from typing import Any
 
 from modelyard_adapters.calls import GENERATING_KINDS, Kind
 from modelyard_adapters.errors import EngineDown
-from modelyard_adapters.local.hub import read_json, unloadable
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import read_json
 from modelyard_adapters.tasks import JSON
 from modelyard_adapters.transformers.options import TransformersOptions
 

@@ -11,7 +11,8 @@ from transformers.quantizers import AutoQuantizationConfig
 from transformers.video_processing_utils import VideoProcessorMixin
 
 from modelyard_adapters.local.engine import Engine
-from modelyard_adapters.local.hub import read_json, unloadable
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import read_json
 from modelyard_adapters.local.images import Vision
 from modelyard_adapters.local.inputs import InputProcessor
 from modelyard_adapters.local.runner import ModelRunner

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 
-from modelyard_adapters.local.hub import read_json, unloadable
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import read_json
 from modelyard_adapters.tasks import JSON
 from modelyard_adapters.transformers.kinds import read_modules
 

@@ -8,7 +8,7 @@ from pydantic import field_validator, model_validator
 
 from modelyard_adapters.contract import PromptAdapter
 from modelyard_adapters.isolation.settings import Devices, DeviceSettings
-from modelyard_adapters.local.hub import Checkpoint, downloaded_since
+from modelyard_adapters.local.hub import ModelSource, downloaded_since
 from modelyard_adapters.transformers.adapter import TransformersAdapter
 from modelyard_adapters.transformers.options import TransformersOptions
 
@@ -39,7 +39,7 @@ class TransformersSettings(TransformersOptions, DeviceSettings):
         return TransformersAdapter(self, device)
 
     def download_files(self) -> list[Path]:
-        return [Checkpoint(self).fetch()]
+        return [ModelSource(self).fetch()]
 
     def downloaded_since(self, moment: float) -> int | None:
         return downloaded_since(moment, self.model)

@@ -9,7 +9,8 @@ import transformers
 from transformers.integrations.accelerate import compute_module_sizes
 from transformers.quantizers.auto import get_hf_quantizer
 
-from modelyard_adapters.local.hub import read_json, unloadable
+from modelyard_adapters.local.failures import unloadable
+from modelyard_adapters.local.hub import read_json
 from modelyard_adapters.transformers import loading
 from modelyard_adapters.transformers.options import TransformersOptions
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from copy import copy
-from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -22,19 +21,21 @@ _KEPT_MODELS = 2
 """In a rollout, the old replicas and the new ones."""
 
 
-@dataclass
-class Shelf:
-    """All shelves are equal, so that a reload finds no change in the settings that hold one."""
+class SharedState:
+    """The tokenizer, grammars and threads of one model. Its settings hand them to each replica."""
 
-    grammars: Grammars = field(
-        default_factory=lambda: Grammars(counts_escapes=False), compare=False
-    )
-    threads: Threads = field(default_factory=lambda: Threads("tokenizer", 4), compare=False)
-    _reading: asyncio.Lock = field(default_factory=asyncio.Lock, compare=False)
-    _kept: dict[str, tuple[Path, list[int], ModelFiles]] = field(
-        default_factory=dict, compare=False
-    )
-    _refusals: dict[str, tuple[float, EngineDown]] = field(default_factory=dict, compare=False)
+    def __init__(self) -> None:
+        self.grammars = Grammars(counts_escapes=False)
+        self.threads = Threads("tokenizer", 4)
+        self._reading = asyncio.Lock()
+        self._kept: dict[str, tuple[Path, list[int], ModelFiles]] = {}
+        """By source: the folder, its files' modification times, and what was read from them."""
+        self._refusals: dict[str, tuple[float, EngineDown]] = {}
+        """By source: when a failed download may be tried again, and its error."""
+
+    def __eq__(self, other: object) -> bool:
+        """All are equal, so that a reload finds no change in the settings that hold one."""
+        return isinstance(other, SharedState)
 
     async def files(self, source: str) -> ModelFiles:
         """A hub model is fetched once. A folder is read again if its files have changed."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from modelyard_adapters.local.tokenizer import Tokenizer
 
 
-class Speller:
+class Detokenizer:
     """Holds tokens until their characters are whole, so a reply can go on after any piece."""
 
     def __init__(self, tokenizer: Tokenizer, hidden: Collection[int]) -> None:
