@@ -9,7 +9,7 @@ from modelyard_adapters.remote.client import PROBE_SECONDS
 from modelyard_adapters.remote.failures import broke_off
 from modelyard_adapters.tasks import JSON, Image
 from modelyard_adapters.token_server.adapter import TokenServer
-from modelyard_adapters.token_server.api import SCORE_SECONDS, Api, Served
+from modelyard_adapters.token_server.api import SCORE_SECONDS, Api, Served, parse_scores
 from modelyard_adapters.token_server.rescoring import rescored
 from modelyard_adapters.token_server.runs import Run, Score, Step, write_sampling
 from modelyard_adapters.token_server.settings import TokenServerSettings
@@ -111,13 +111,7 @@ class SglangApi(Api):
             "logprob_start_len": place,
             "top_logprobs_num": alternatives,
         }
-        meta = (await self._remote.call(_ROUTE, body, wait=SCORE_SECONDS))["meta_info"]
-        chosen = meta["input_token_logprobs"][1:]
-        tops = meta["input_top_logprobs"][1:] if alternatives else [()] * len(chosen)
-        return (
-            Score(token, logprob, [(other, its) for its, other, _ in top])
-            for (logprob, token, _), top in zip(chosen, tops, strict=True)
-        )
+        return _read_scores(await self._remote.read(_ROUTE, body, wait=SCORE_SECONDS), alternatives)
 
     def _write_input(self, ids: list[int], images: Sequence[Image]) -> JSON:
         body: JSON = {"input_ids": ids}
@@ -132,6 +126,15 @@ class SglangApi(Api):
         if status := finish.get("status_code"):
             return self._remote.refusal(status, finish)
         return broke_off(finish.get("message"))
+
+
+def _read_scores(reply: bytearray, alternatives: int) -> Iterator[Score]:
+    meta = parse_scores(reply)["meta_info"]
+    chosen = meta["input_token_logprobs"][1:]
+    tops = meta["input_top_logprobs"][1:] if alternatives else [[]] * len(chosen)
+    for (logprob, token, _), top in zip(chosen, tops, strict=True):
+        yield Score(token, logprob, [(other, its) for its, other, _ in top])
+        top.clear()  # To free them all at the end would hold the GIL.
 
 
 def _write_sampling(run: Run) -> JSON:

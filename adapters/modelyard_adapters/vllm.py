@@ -11,7 +11,7 @@ from modelyard_adapters.errors import EngineError, InvalidRequest, Unsupported
 from modelyard_adapters.remote.failures import broke_off, is_not_found
 from modelyard_adapters.tasks import JSON
 from modelyard_adapters.token_server.adapter import TokenServer
-from modelyard_adapters.token_server.api import SCORE_SECONDS, Api, Served
+from modelyard_adapters.token_server.api import SCORE_SECONDS, Api, Served, parse_scores
 from modelyard_adapters.token_server.rescoring import rescored
 from modelyard_adapters.token_server.runs import Run, Score, Step, write_sampling
 from modelyard_adapters.token_server.settings import TokenServerSettings
@@ -45,11 +45,8 @@ class VllmApi(Api):
     async def score(self, ids: list[int], alternatives: int) -> Iterator[Score]:
         body = {"prompt": ids, "max_tokens": 1, "temperature": 0, "prompt_logprobs": alternatives}
         body["model"] = self.model
-        (choice,) = (await self._remote.call(_ROUTE, body, wait=SCORE_SECONDS))["choices"]
-        return (
-            _read_score(token, {id: entry["logprob"] for id, entry in known.items()}, alternatives)
-            for token, known in zip(ids[1:], choice["prompt_logprobs"][1:], strict=True)
-        )
+        reply = await self._remote.read(_ROUTE, body, wait=SCORE_SECONDS)
+        return _read_prompt_scores(reply, ids, alternatives)
 
     async def detokenize(self, ids: list[int]) -> str:
         return str((await self._remote.call("/detokenize", {"tokens": ids}))["prompt"])
@@ -154,6 +151,14 @@ def _read_choice(choice: JSON, alternatives: int | None) -> Step:
         return Step(ids, finish=finish)
     tops = zip(ids, choice["logprobs"]["top_logprobs"], strict=True)
     return Step(ids, [_read_score(token, known, alternatives) for token, known in tops], finish)
+
+
+def _read_prompt_scores(reply: bytearray, ids: list[int], alternatives: int) -> Iterator[Score]:
+    (choice,) = parse_scores(reply)["choices"]
+    for token, known in zip(ids[1:], choice["prompt_logprobs"][1:], strict=True):
+        logprobs = {name: entry["logprob"] for name, entry in known.items()}
+        known.clear()  # To free them all at the end would hold the GIL.
+        yield _read_score(token, logprobs, alternatives)
 
 
 def _read_score(token: int, known: dict[str, float], alternatives: int) -> Score:

@@ -16,7 +16,7 @@ from modelyard_adapters.gbnf.remainder import write_remainder
 from modelyard_adapters.gbnf.schema import write_grammar
 from modelyard_adapters.local.tokenizer import Tokenizer
 from modelyard_adapters.token_server import shared
-from modelyard_adapters.token_server.runs import Score
+from modelyard_adapters.token_server.api import parse_scores
 from tests.adapters.driving import build, loaded, run, turn
 from tests.fleet.test_failover import FORMAT, SCHEMA, recovered
 from tests.local.test_tokenizer import sentencepiece
@@ -162,15 +162,15 @@ async def test_a_long_prompt_is_tokenized_off_the_event_loop(server, monkeypatch
 async def test_a_prompts_scores_are_read_off_the_event_loop(server, monkeypatch):
     threads = set()
 
-    def watched(*arguments):
+    def watched(reply):
         threads.add(threading.current_thread())
-        return Score(*arguments)
+        return parse_scores(reply)
 
-    monkeypatch.setattr(f"modelyard_adapters.{server.name}.Score", watched)
+    monkeypatch.setattr(f"modelyard_adapters.{server.name}.parse_scores", watched)
     async with loaded(server.name, url=server.url) as adapter:
         start = (await run(adapter, HI, score_prompt=True, max_tokens=0)).start
     assert len(start.prompt_logprobs) == start.prompt_tokens
-    assert threading.current_thread() not in threads
+    assert threads and threading.current_thread() not in threads
 
 
 async def test_a_suffix_is_filled_in_and_any_control_token_ends_it(server):

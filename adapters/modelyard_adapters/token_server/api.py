@@ -1,9 +1,10 @@
 """What differs between the servers."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from modelyard_adapters.remote.client import Remote
 from modelyard_adapters.tasks import JSON
@@ -58,9 +59,18 @@ class Api(ABC):
     async def score(self, ids: list[int], alternatives: int) -> Iterator[Score]:
         """The scores of all of a prompt's tokens but the first.
 
-        They are made only as they are read, so that a thread can do it.
+        The server's reply is parsed only when the result is iterated, so that a thread can do it.
         """
 
     @abstractmethod
     async def detokenize(self, ids: list[int]) -> str:
         """The server's own text for these ids, control tokens included."""
+
+
+def parse_scores(reply: bytearray) -> Any:
+    """Parse a reply that scores a prompt, which may have a hundred megabytes.
+
+    A JSON parser holds the GIL until it ends, and so would stall the event loop even from a thread.
+    Here it calls a Python function for each float, and other threads get their turns there.
+    """
+    return json.loads(reply, parse_float=lambda digits: float(digits))
