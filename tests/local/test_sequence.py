@@ -75,6 +75,16 @@ def test_a_suffix_is_plain_text_between_the_fill_tokens(new_sequence):
     assert END not in sequence.tokens
 
 
+def test_min_tokens_with_a_suffix_ignores_a_control_token_that_has_no_logit():
+    folder, tokenizer = tiny.folder(), tiny.tokenizer()
+    size = len(tokenizer)
+    tokenizer.add_tokens(["<|image|>"], special_tokens=True)
+    settings = TransformersSettings(model=str(folder))
+    inputs = InputProcessor(settings, folder, tokenizer, vocabulary_size=size)
+    (draw,) = inputs.new_sequence(job("a", suffix="b", min_tokens=2), [].append).draws()
+    assert (len(draw.allowed), draw.allowed[END]) == (size, False)
+
+
 @pytest.mark.parametrize(
     ("segments", "options", "param"),
     [

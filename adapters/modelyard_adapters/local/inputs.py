@@ -68,7 +68,7 @@ class InputProcessor:
                 self.tokenizer.fill_in_prompt(prompt.segments, job.suffix), prompt.images
             )
             # Families end a middle in many ways: a file separator, padding, the next prefix.
-            ends = ends | self.tokenizer.control_ids
+            ends = ends.union(self.tokenizer.writable_controls)
         tokens, images = self.encode(prompt)
         room = self._room_after(tokens, needed=0 if asked.max_tokens == 0 else 1)
         grammar: Grammar | None = None

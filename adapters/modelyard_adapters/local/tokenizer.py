@@ -68,6 +68,8 @@ class Tokenizer:
         self.special_tokens = {name: text for name, text in named if isinstance(text, str)}
         vocabulary = original.backend_tokenizer.get_vocab()
         self.size = size or len(vocabulary)
+        self.writable_controls = sorted(token for token in self.control_ids if token < self.size)
+        """The control tokens that have a logit. Others, such as an image's, are only ever read."""
         self.token_bytes = _token_bytes(vocabulary, spec, self.size)
         self._decoder = original.backend_tokenizer.decoder
         self._controls = Spellings(self.controls)

@@ -151,8 +151,7 @@ class TokenServer(PromptAdapter):
         """Families end a middle in many ways: a file separator, padding, the next prefix."""
         tokenizer = self._files.tokenizer
         prompt = Prompt(tokenizer.fill_in_prompt(job.prompt.segments, suffix))
-        controls = (token for token in tokenizer.control_ids if token < tokenizer.size)
-        stop_tokens = (*(job.sampling.stop_token_ids or ()), *sorted(controls))
+        stop_tokens = (*(job.sampling.stop_token_ids or ()), *tokenizer.writable_controls)
         return replace(
             job, prompt=prompt, sampling=replace(job.sampling, stop_token_ids=stop_tokens)
         )

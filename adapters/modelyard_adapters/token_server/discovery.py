@@ -38,8 +38,7 @@ async def check_tokenizer(remote: Remote, api: Api, files: ModelFiles, source: s
     if tokenizer.opening + theirs != tokenizer.encode([_SAMPLE]):
         raise _disagreement(source, "splits text differently from")
     # Models of one family share their words, and differ in the tokens that were added last.
-    added = sorted(token for token in tokenizer.control_ids if token < tokenizer.size)
-    controls = sorted({*added[-_SAMPLED_CONTROLS:], *files.end_tokens})
+    controls = sorted({*tokenizer.writable_controls[-_SAMPLED_CONTROLS:], *files.end_tokens})
     spelled = "".join((await api.detokenize(controls)).split())
     # Some tokenizers never spell a control token.
     if spelled not in ("", "".join(tokenizer.decode(controls).split())):
