@@ -170,3 +170,25 @@ async def test_a_load_turns_cudnn_attention_off():
     torch.backends.cuda.enable_cudnn_sdp(True)
     async with loaded(tiny.folder()):
         assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+async def test_a_numbered_gpu_becomes_the_current_device_of_the_models_thread(monkeypatch):
+    def select(device):
+        raise RuntimeError(f"{threading.current_thread().name} chose {device}")
+
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", select)
+    with pytest.raises(EngineDown) as failure:
+        async with loaded(tiny.folder(), device="cuda:1"):
+            pass
+    assert "model chose cuda:1" in failure.value.detail
+
+
+async def test_a_device_that_lacks_paged_attentions_kernel_still_batches(monkeypatch):
+    def lacking(*_):
+        raise RuntimeError("only supported for CUDA devices with compute capability 8.0 or higher")
+
+    monkeypatch.setattr("modelyard_adapters.transformers.paged_attention._scores", lacking)
+    async with loaded(tiny.folder()) as adapter:
+        assert adapter.engine.info.slots == 8
+        assert (await run(adapter, *noise(9))).text == expected_text(tiny.folder(), noise(9))

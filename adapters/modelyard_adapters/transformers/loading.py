@@ -45,8 +45,11 @@ SEPARABLE_IMAGES = (
 
 
 def open_engine(settings: TransformersOptions, device: str, folder: Path) -> Engine:
-    # It holds for this thread, which does nothing else.
+    # These two settings hold for this thread, which does nothing else.
     torch.set_grad_enabled(False)
+    if ":" in device and torch.accelerator.is_available():
+        # Triton's kernels, and torch's check for bfloat16, go by the current device.
+        torch.accelerator.set_device_index(device)
     # cuDNN's attention plans anew for every shape, and each step of decoding has a new one. Under
     # a `device_map`, layers may run on a GPU though the model's own device is another.
     torch.backends.cuda.enable_cudnn_sdp(False)

@@ -1,6 +1,7 @@
 """A model that reads pieces of several sequences in one forward pass."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from typing import Any
@@ -184,8 +185,10 @@ class PackedModel:
         """Read pages in place, unless the model's own attention then gives something else."""
         tensors = (tensor for pool in self.pools for tensor in pool.tensors)
         self.reads_in_place = all(map(can_read_in_place, tensors))
-        if self.reads_in_place and self._passes_trial(expected):
-            return
+        # A GPU may lack the kernel, as those before Ampere do for bfloat16.
+        with suppress(RuntimeError):
+            if self.reads_in_place and self._passes_trial(expected):
+                return
         self.reads_in_place = False
         if not self._passes_trial(expected):
             raise Unpackable("its logits differ")
