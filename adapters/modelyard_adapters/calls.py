@@ -28,6 +28,8 @@ R = TypeVar("R", bound=Result)
 
 
 class Call(Generic[R]):
+    """Work that a model of one kind does in one go. `R` is the type of its result."""
+
     __slots__ = ()
 
     kind: ClassVar[Kind]
@@ -37,7 +39,7 @@ class Call(Generic[R]):
 
     @property
     def silences(self) -> float:
-        """An engine says nothing until it has finished, so it may take this many of `silence`."""
+        """How many `silence` timeouts it may take, since an engine says nothing until it ends."""
         return 1
 
     @classmethod
@@ -58,6 +60,8 @@ class Embeddings:
 
 @dataclass(frozen=True, slots=True)
 class Embed(Call[Embeddings]):
+    """A request for one vector for each input, which is a text or its token ids."""
+
     kind = "embedding"
     product = "embeddings"
 
@@ -85,7 +89,10 @@ class Scores:
 
 @dataclass(frozen=True, slots=True)
 class Rerank(Call[Scores]):
-    """A query and a document that don't fit together are cut, the longer one first."""
+    """A request for the relevance of each document to the query.
+
+    A query and a document that don't fit together are cut, the longer one first.
+    """
 
     kind = "rerank"
     product = "relevance scores"

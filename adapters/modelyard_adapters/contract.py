@@ -76,7 +76,10 @@ Segment = str | Verbatim | int
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    """BOS is added, if the model wants one, unless the prompt starts with it or with an id."""
+    """A model's input: text and token ids, and any images.
+
+    BOS is added, if the model wants one, unless the prompt starts with it or with an id.
+    """
 
     segments: tuple[Segment, ...]
     images: tuple[Image, ...] = ()
@@ -101,6 +104,8 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """One run of an engine: its prompt, and how its output is sampled and constrained."""
+
     prompt: Prompt
     sampling: Sampling = Sampling()
     schema: JSON | None = None
@@ -150,6 +155,8 @@ class Piece:
 
 @dataclass(slots=True)
 class End:
+    """The last output, which says why the engine stopped."""
+
     reason: Literal["stop", "length"]
     truncated: bool = False
     """Whether it was the context that ran out, not `max_tokens`."""
@@ -186,7 +193,10 @@ class Adapter(ABC):
         return 0
 
     async def read_card(self) -> ModelCard:
-        """It loads and downloads no weights. A local adapter is asked whether loaded or not."""
+        """Describe the model without loading or downloading its weights.
+
+        A local adapter is asked whether it is loaded or not.
+        """
         return ModelCard()
 
     def limit_memory(self, size: int | None) -> None:  # noqa: B027
@@ -214,7 +224,10 @@ class PromptAdapter(Adapter):
 
     @abstractmethod
     def generate(self, job: Job) -> AbstractAsyncContextManager[AsyncIterator[Output]]:
-        """One `Start`, any pieces, one `End`. `Piece("", 0)` is a sign of life, at any time."""
+        """Stream one `Start`, any number of pieces, and one `End`.
+
+        `Piece("", 0)` may come at any time, as a sign of life.
+        """
 
     @abstractmethod
     async def tokenize(self, prompt: Prompt) -> list[int]:

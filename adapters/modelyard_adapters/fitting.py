@@ -70,7 +70,7 @@ def check_token_ids(ids: Collection[int], size: int, param: str) -> None:
 
 
 def cut_pair(query: Cuttable, document: Cuttable, room: int) -> tuple[Cuttable, Cuttable]:
-    """The starts of both, in `room` together. The shorter one keeps up to half of it."""
+    """Cut the two until together they fit in `room`. The shorter one keeps up to half of it."""
     if len(query) <= len(document):
         query = query[: room // 2]
         return query, document[: room - len(query)]
@@ -111,7 +111,7 @@ async def embed_with_tokenizer(call: Embed, embed: Embedder, tokenize: Tokenize)
 
 
 async def embed_without_tokenizer(call: Embed, embed: Embedder) -> Embeddings:
-    """Such an engine can only be given less until it takes an input."""
+    """Embed on an engine whose tokens can't be counted, by shortening what it refuses."""
     if call.truncate not in (None, TO_FIT):
         reason = f"this model's engine does not share its tokenizer; {TO_FIT} cuts an input to fit"
         raise Unsupported("truncate_prompt_tokens", reason)
@@ -157,7 +157,7 @@ def is_overflow(error: InvalidRequest) -> bool:
 async def _cut_all(
     inputs: Sequence[Input], limit: int, framing: Framing, tokenize: Tokenize
 ) -> Sequence[Input]:
-    """All become ids or none does, since some engines take no mixture."""
+    """Cut each input to `limit` tokens. All become ids or none does: some engines take no mix."""
     # A token has at least one byte, so short texts are known to fit.
     if all(isinstance(i, str) and len(i.encode()) + len(framing) < limit for i in inputs):
         return inputs

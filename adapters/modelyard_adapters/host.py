@@ -23,7 +23,7 @@ def free_memory(root: Path = Path("/")) -> int:
 
 
 def trim_heap() -> None:
-    """glibc keeps freed memory for itself until it is asked."""
+    """Return freed memory to the system, which glibc does only when it is asked."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -66,6 +66,8 @@ class MlcSettings(DeviceSettings):
 
 
 class MlcAdapter(PromptAdapter):
+    """One replica on MLC's own engine, which schedules and batches for itself."""
+
     def __init__(self, settings: MlcSettings, device: str) -> None:
         self._settings = settings
         self._device = device
@@ -224,7 +226,7 @@ class _Model:
         return self._context_length - len(ids)
 
     def _visible(self, text: str, job: Job) -> str:
-        """MLC spells out control tokens. Under a schema that spelling is part of the JSON."""
+        """The text without the control tokens that MLC spells out, unless a schema wrote them."""
         if job.schema is None:
             for control in self.tokenizer.find_controls(text).difference(job.markers):
                 text = text.replace(control, "")

@@ -24,10 +24,11 @@ _KILL_SECONDS = 30
 
 
 class Process:
-    """Making one starts the command, or raises `OSError`.
+    """A running command. Making one starts it, or raises `OSError`.
 
-    In a process group of its own it misses a terminal's Ctrl-C, so running streams can finish.
-    The end of its output is kept for `report`. With `echo`, all of it also goes to our stderr.
+    It has a process group of its own, so it misses a terminal's Ctrl-C, and running streams can
+    finish. The end of its output is kept for `report`. With `echo`, all of it also goes to our
+    stderr.
     """
 
     def __init__(

@@ -33,7 +33,7 @@ class SglangApi(Api):
     _ignores_seeds = False
 
     async def identify(self, listed: JSON) -> list[object]:
-        """Its list has only the name that the model is served under."""
+        """Add the tokenizer's path, since SGLang lists a model only by its served name."""
         model = await self._remote.call("/model_info", wait=PROBE_SECONDS)
         return [*await super().identify(listed), model["tokenizer_path"]]
 
@@ -91,9 +91,10 @@ class SglangApi(Api):
                     return
 
     async def _score_output(self, run: Run, before: list[int], step: Step) -> list[Score]:
-        """An output's own log probabilities come after the temperature, bias and mask.
+        """Score a step's tokens as the end of a prompt.
 
-        Those of a prompt don't, and only its scored end has to be computed.
+        An output's own log probabilities come after the temperature, bias and mask. A prompt's
+        don't, and only its scored end has to be computed.
         """
         ids, place = [*run.ids, *before, *step.ids], step.prompt_tokens + len(before) - 1
         scores = list(await self._score_after(place, ids, run.images, run.sampling.logprobs or 0))
@@ -122,7 +123,7 @@ class SglangApi(Api):
         return body
 
     def _read_abort(self, finish: JSON) -> ModelyardError:
-        """One that has no status is the server's own doing, as when it shuts down."""
+        """The error for an aborted request. With no status, the server itself ended it."""
         if status := finish.get("status_code"):
             return self._remote.refusal(status, finish)
         return broke_off(finish.get("message"))

@@ -71,6 +71,8 @@ class Transcription:
 
 @dataclass(frozen=True, slots=True)
 class Transcribe(Call[Transcription]):
+    """A request for the text that is spoken in a recording."""
+
     kind = "transcription"
     product = "transcriptions"
 

@@ -49,7 +49,7 @@ class Spellings:
 
 
 def with_controls_broken(segment: Segment) -> Segment:
-    """A processor takes only text, so there a control token in people's text has to be broken."""
+    """The segment for a processor, which takes only text and so would read any control token."""
     return break_control(segment.text) if isinstance(segment, Verbatim) else segment
 
 

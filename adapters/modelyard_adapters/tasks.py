@@ -18,7 +18,7 @@ CONTINUE = "continue_final_message"
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
-    """None leaves a choice to the model's generation config, or the engine's own settings."""
+    """How tokens are chosen. None leaves a field to the model's or the engine's own settings."""
 
     max_tokens: int | None = None
     temperature: float | None = None
@@ -53,7 +53,7 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """By the time an adapter sees one, `url` is a base64 data URL of a checked image."""
+    """An image in a message. An adapter always gets a checked one, as a base64 data URL."""
 
     url: str
     low_detail: bool = False

@@ -10,7 +10,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Threads:
-    """They start when they are first needed, and end once this object is garbage.
+    """A small pool of threads, which start when first needed and end when this object is freed.
 
     Work whose caller is cancelled is dropped if it is still waiting. If it has begun, it keeps its
     thread until it ends, so `count` also bounds the memory that such work takes.

@@ -71,10 +71,10 @@ class VllmApi(Api):
     async def _score_output(
         self, run: Run, alternatives: int, before: list[int], step: Step
     ) -> list[Score]:
-        """An output's own log probabilities come after a grammar's mask.
+        """Score a step's tokens by asking for each again, as the only token that is allowed.
 
-        Scoring it as a prompt would bypass the prefix cache. So each token is asked for again, as
-        the only one that is allowed.
+        An output's own log probabilities come after a grammar's mask, and scoring it as a prompt
+        would bypass the prefix cache.
         """
 
         async def score(at: int) -> Score:
@@ -116,7 +116,7 @@ class VllmApi(Api):
         return body
 
     async def _generates(self) -> bool:
-        """A server has only the routes that its model can serve."""
+        """Whether the model writes text. A server has only the routes that its model can serve."""
         try:
             await self._remote.call(_ROUTE, {})
         except InvalidRequest as error:
@@ -162,7 +162,7 @@ def _read_prompt_scores(reply: bytearray, ids: list[int], alternatives: int) -> 
 
 
 def _read_score(token: int, known: dict[str, float], alternatives: int) -> Score:
-    """The chosen token is among the `known`, however unlikely it was."""
+    """A token's score. vLLM includes it among the `known` ones, however unlikely it was."""
     logprobs = {int(name.removeprefix("token_id:")): value for name, value in known.items()}
     likeliest = sorted(logprobs.items(), key=itemgetter(1), reverse=True)
     return Score(token, logprobs[token], likeliest[:alternatives])

@@ -23,6 +23,8 @@ def is_constrained(job: Job) -> bool:
 
 
 class Grammars:
+    """A cache of the rules for recent schemas and patterns."""
+
     def __init__(self, *, counts_escapes: bool = True) -> None:
         self._counts_escapes = counts_escapes
         self._rules: dict[str, str] = {}

@@ -16,7 +16,7 @@ _MAX_STEP = 100
 
 
 def write_number(rules: Rules, schema: JSON, kind: str) -> str:
-    """Everything is scaled to whole units of the last decimal place that may be written."""
+    """The grammar for a number, with its bounds scaled to whole units of its last decimal place."""
     given = {
         key: Fraction(str(schema[key]))
         for key in (*_BOUNDS, "multipleOf")

@@ -36,6 +36,8 @@ value ::= object | array | string | number | boolean | null
 
 
 class Rules:
+    """The rules of one grammar. Equal bodies share one name."""
+
     def __init__(self, *, counts_escapes: bool = True) -> None:
         self.counts_escapes = counts_escapes
         """Whether a string's length is enforced even once it has an escape.
@@ -71,7 +73,7 @@ class Rules:
         return self._names[body]
 
     def repeat(self, item: str, least: int, most: int | None) -> str:
-        """The server writes a rule for each count, so large counts are loosened."""
+        """A rule for a repeated item. The server unrolls it, so large counts are loosened."""
         if most == 0:
             return ""
         name = self.add(item)
@@ -86,7 +88,7 @@ class Rules:
         return repeated
 
     def one_of(self, texts: Iterable[str]) -> str:
-        """As a tree of shared prefixes: the server tries each token against every live branch."""
+        """A rule for any of these texts. It is a trie, since the server tries every branch."""
         branches = []
         for _, group in groupby(sorted(set(texts)), lambda text: text[:1]):
             alike = list(group)

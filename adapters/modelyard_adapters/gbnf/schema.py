@@ -60,7 +60,7 @@ class _Writer:
         return str(self._rules)
 
     def _value(self, schema: Any, readings: int) -> str:
-        """What refers to another schema may recur, so it gets a name and is written later."""
+        """The grammar for a value. One that has a `$ref` may recur, so it is written later."""
         if not _refers(schema):
             return self._union(schema, readings)
         # Rounding up to a power of two keeps the number of rules for one schema small.

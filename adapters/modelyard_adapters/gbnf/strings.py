@@ -33,7 +33,7 @@ def write_other_key(rules: Rules, pattern: str, listed: Iterable[str]) -> str | 
 
 
 def _write_length(rules: Rules, least: int, most: int | None) -> str:
-    """Counts past the server's limit are made of blocks."""
+    """The characters of a string of this length. Counts past the server's limit are in blocks."""
     if not rules.counts_escapes:
         return _write_between_escapes(rules, "plain", "escape", least, most)
     if most is None or not least <= most <= MAX_REPEAT**2:
@@ -71,7 +71,11 @@ def _exactly(rules: Rules, count: int) -> str:
 
 
 def _write_pattern(rules: Rules, pattern: str, least: int, most: int | None) -> str:
-    """A bound that the pattern doesn't keep by itself is counted, unless it is too large."""
+    """The characters of a string that has this pattern.
+
+    A bound on its length that the pattern doesn't keep by itself is counted, unless it is too
+    large.
+    """
     tree = trees.searched(parse(pattern))
     shortest, longest = trees.lengths(tree)
     if most is not None and most < longest:

@@ -26,7 +26,7 @@ LAST_STEP_SECONDS = 2.0
 
 
 class IsolatedAdapter(PromptAdapter):
-    """Each `load` pickles `adapter` into a new child, and `close` kills that child.
+    """Forwards every call to `adapter`, in a child that `load` starts and `close` kills.
 
     `environment` holds the variables that the child gets besides this process's.
     """
@@ -60,7 +60,7 @@ class IsolatedAdapter(PromptAdapter):
             await connection.close()
 
     async def weigh(self) -> int:
-        """Weighing may import the engine, and no load need follow, so it has a child of its own."""
+        """Weigh in a child of its own, since that may import the engine and no load need follow."""
         connection = self._start()
         try:
             return cast(int, await connection.call_unless_frozen("weigh"))

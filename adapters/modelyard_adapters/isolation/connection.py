@@ -28,10 +28,10 @@ _GONE = object()
 
 
 class Connection:
-    """Making one starts a child, and gives it the adapter. `environment` adds to this process's.
+    """One child process. Making one starts the child, and sends it the adapter.
 
-    Neither side waits for the other to read. So large messages can't deadlock, and the replies to
-    a slow stream collect in its own queue, as they do in process.
+    Neither side waits for the other to read. So large messages can't deadlock, and the replies to a
+    slow stream collect in its own queue, as they do in process.
     """
 
     def __init__(self, adapter: PromptAdapter, environment: Mapping[str, str]) -> None:
@@ -52,7 +52,7 @@ class Connection:
             return await next_reply()
 
     async def call_unless_frozen(self, method: str, seconds: float | None = None) -> Any:
-        """For a call that may take hours. It fails if a ping goes unanswered for `seconds`."""
+        """Make a call that may take hours. It fails if a ping goes unanswered for `seconds`."""
         pinging = asyncio.create_task(self._ping(seconds or FROZEN_SECONDS))
         try:
             return await self.call(method)

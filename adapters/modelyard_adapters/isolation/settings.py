@@ -31,7 +31,7 @@ class IsolationSettings(Settings):
 
 
 class DeviceSettings(IsolationSettings):
-    """Such a model on one device, or with an isolated replica on each device of a list."""
+    """A local model on one device, or with an isolated replica on each device of a list."""
 
     replica_name: ClassVar[str]
     """The name of the only replica, where `device` is not a list."""

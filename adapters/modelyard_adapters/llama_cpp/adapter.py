@@ -44,6 +44,12 @@ _METRIC = re.compile(r"^llamacpp:(\w+) ([\d.]+(?:e[-+]\d+)?)$", re.M)
 
 
 class LlamaCpp(PromptAdapter):
+    """The adapter for a llama-server that is already running.
+
+    A job passes through `SharedContext.run`, then `_run`, which adds `min_tokens`, and then
+    `_request`, which sends it. Each of the first two may split it into several requests.
+    """
+
     _vocabulary: Vocabulary
     _constraints: Constraints
     _slots: Slots
@@ -138,7 +144,7 @@ class LlamaCpp(PromptAdapter):
             yield outputs
 
     async def _allow_stop_tokens(self, job: Job, stop_tokens: Collection[int]) -> Job:
-        """`ignore_eos` would also ban an end token that the client has named as a stop token."""
+        """Check the stop tokens, and keep `ignore_eos` from banning an end token among them."""
         await self._vocabulary.check_stop_tokens(stop_tokens)
         if not job.sampling.ignore_eos:
             return job
@@ -249,7 +255,7 @@ class LlamaCpp(PromptAdapter):
         return "rerank" if await self._asks_for("/v1/rerank", "query") else "embedding"
 
     async def _asks_for(self, path: str, field: str) -> bool:
-        """Only a server that offers a route misses the route's field in an empty request."""
+        """Whether the server has a route. If so, it names the field that an empty body lacks."""
         try:
             await self._remote.call(path, {})
         except ModelyardError as error:

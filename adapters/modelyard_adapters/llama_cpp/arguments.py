@@ -11,7 +11,10 @@ _TRUE = ("1", "true", "on", "enabled")
 
 @dataclass(frozen=True, slots=True)
 class ContextOptions:
-    """The server checks its own arguments, so one that is wrong here counts as left out."""
+    """The flags that decide the size and layout of a server's context.
+
+    The server checks its own arguments, so one that is wrong here counts as left out.
+    """
 
     tokens: int | None
     """Of all slots together. None leaves it to the model."""
@@ -50,7 +53,7 @@ class ContextOptions:
 
 
 class _CommandLine:
-    """Reads as the server does: a flag's last use counts, and else its `LLAMA_ARG_` variable."""
+    """Reads flags as the server does: the last use counts, or else the `LLAMA_ARG_` variable."""
 
     def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
         self._words = [word.replace("_", "-") if word[:2] == "--" else word for word in words]

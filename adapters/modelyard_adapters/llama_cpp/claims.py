@@ -33,10 +33,10 @@ class Claim:
 
 
 class Claims:
-    """Requests are let in by order of arrival, while each has some room to grow.
+    """The requests in a shared context. Each is let in, in order, once all have room to grow.
 
-    No request holds room for all that it may write, since most may write the whole context and
-    few do. So those that run can outgrow it, and then the latest to arrive gives way.
+    No request holds room for all that it may write, since most may write the whole context and few
+    do. So those that run can outgrow it, and then the latest to arrive gives way.
     """
 
     def __init__(self, size: int) -> None:
@@ -48,7 +48,7 @@ class Claims:
         self._ranks = count()
 
     def open(self, prompt: Prompt) -> Claim:
-        """A claim that waits. A reply's next phase takes over the one that its last has left."""
+        """Add a waiting claim. A reply's next phase keeps the rank of its last one."""
         opening = prompt.segments[0] if prompt.segments else None
         left = next((claim for claim in self._lingerers() if claim.opening is opening), None)
         if left:
@@ -75,7 +75,7 @@ class Claims:
         self.waiting.add(claim)
 
     def close(self, claim: Claim, *, linger: bool = False) -> None:
-        """A request that hangs up must `linger`, since the server takes some steps to notice."""
+        """Drop a claim. With `linger`, its room stays taken until the server can have noticed."""
         if linger and claim in self.running:
             self._lingering[claim] = monotonic() + _LINGER_SECONDS
         self.running.discard(claim)
@@ -86,7 +86,10 @@ class Claims:
         return bool(self.running) and all(claim.heard < when for claim in self.running)
 
     def _fit(self, claims: set[Claim], growth: float) -> bool:
-        """One claim always fits, since the server ends a reply that fills the context alone."""
+        """Whether these fit when each has grown by this share of the context.
+
+        One claim always fits, since the server ends a reply that fills the context alone.
+        """
         ahead = self.size * growth
         needed = sum(claim.tokens + min(claim.remaining, ahead) for claim in claims)
         return len(claims) == 1 or needed <= self.size

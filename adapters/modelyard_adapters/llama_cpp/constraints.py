@@ -29,6 +29,8 @@ class _GrammarSupport:
 
 
 class Constraints:
+    """Turns jobs' constraints into grammars, and checks that this server enforces each one."""
+
     def __init__(self, remote: Remote, vocabulary: Vocabulary) -> None:
         self._remote = remote
         self._vocabulary = vocabulary

@@ -33,7 +33,7 @@ def rest_of(job: Job, pieces: Sequence[Piece]) -> Job:
 
 
 def _as_text(pieces: Sequence[Piece], markers: Collection[str]) -> Iterator[Segment]:
-    """Only a marker was a control token. Other text that spells one was written in plain pieces."""
+    """The pieces as segments of a prompt, in which only the markers count as control tokens."""
     for are_markers, run in groupby(pieces, lambda piece: piece.text in markers):
         text = "".join(piece.text for piece in run)
         yield text if are_markers else Verbatim(text)

@@ -8,7 +8,10 @@ _DEFAULT_CACHE_RAM = 8 << 30
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """Sizes are in bytes. A `budget` of None is no limit, and `free` is the machine's memory."""
+    """The bytes of a model's files and of its context.
+
+    In its methods, a `budget` of None is no limit, and `free` is the machine's free memory.
+    """
 
     files: int
     context: int
@@ -19,9 +22,10 @@ class Footprint:
         return self.files + self.context
 
     def share_of(self, budget: int | None) -> int:
-        """A context never keeps its model from loading: at most, it takes the whole budget.
+        """The bytes that the model counts for in the memory budget.
 
-        The server may yet shorten it to fit a GPU, or hold it in memory that the budget isn't for.
+        Its context takes at most the whole budget, and so never keeps it from loading. The server
+        may yet shorten the context to fit a GPU, or hold it in memory that the budget isn't for.
         """
         wanted = self.total if budget is None else min(self.total, budget)
         return max(wanted, int(self.files * _WEIGHT_WITH_BUFFERS))

@@ -30,6 +30,8 @@ _EXIT_SECONDS = 0.5
 
 
 class ManagedLlamaCpp(LlamaCpp):
+    """The adapter for a GGUF. Each `load` starts a llama-server, and `close` kills it."""
+
     def __init__(
         self,
         model: str,

@@ -10,14 +10,14 @@ _CAUSAL_RERANKER_BATCH = 4096
 
 
 def pooling_flags(model: Metadata, kind: Kind | None) -> list[str]:
-    """`kind` is the config's. Only a model that embeds or reranks has a `pooling_type`."""
+    """The flags for a model that embeds or reranks, by the config's `kind` or else by its GGUF."""
     if kind == "rerank" or (not kind and model.get("pooling_type") == RANK_POOLING):
         return ["--reranking"]
     return ["--embeddings"] if "pooling_type" in model or kind == "embedding" else []
 
 
 def batch_variables(model: Metadata, options: ContextOptions) -> dict[str, str]:
-    """The server pools an input in one batch, of 512 tokens unless it is told otherwise."""
+    """The variables that let a whole input fit in one batch, as the server needs it to pool."""
     is_causal, pooling = model.get("attention.causal", True), model.get("pooling_type")
     if is_causal and pooling in (None, _LAST_POOLING):
         return {}  # Such a model reads its input in parts.

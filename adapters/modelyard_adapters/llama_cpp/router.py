@@ -21,7 +21,7 @@ _NOT_RUNNING = ("model is not loaded", "is not running", "' not found")
 
 
 class RouterClient(Remote):
-    """It names the model in every request, and so looks like the client of that model's server."""
+    """A router's client. It names one model in every request, as if that model had its own URL."""
 
     def __init__(
         self, url: str, key: str | None, proxy: Proxy | None, model: str, host: str | None = None
@@ -59,6 +59,8 @@ class RouterClient(Remote):
 
 
 class RoutedLlamaCpp(LlamaCpp):
+    """The adapter for one of a router's models."""
+
     _remote: RouterClient
 
     async def load(self) -> ModelInfo:
@@ -67,7 +69,7 @@ class RoutedLlamaCpp(LlamaCpp):
         return await super().load()
 
     async def probe(self) -> Mapping[str, float]:
-        """A model that the router has stopped is well. A probe must not start it again."""
+        """Probe the model if it is running. One that the router has stopped counts as well."""
         if not await self._is_running():
             return {}
         try:
@@ -98,7 +100,7 @@ class RoutedLlamaCpp(LlamaCpp):
 
 @contextmanager
 def _absence_as_outage() -> Iterator[None]:
-    """The router answers for a model that it won't start with a 400, but no client is at fault."""
+    """Reports the router's 400 for a model that it won't start as an outage, not a bad request."""
     try:
         yield
     except InvalidRequest as error:

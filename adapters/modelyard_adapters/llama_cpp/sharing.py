@@ -65,7 +65,7 @@ class _Reply:
 
 
 class SharedContext:
-    """It counts every request's tokens, and acts on them once the context is known to be shared."""
+    """Counts every request's tokens, and has them take turns once it knows that they must."""
 
     def __init__(self, context_length: int, request: Request, tokenize: Tokenize) -> None:
         self._context_length = context_length
@@ -121,7 +121,10 @@ class SharedContext:
             self._claims.close(claim, linger=self._is_shared)
 
     async def _try_to_start(self, reply: _Reply) -> bool:
-        """Counting a prompt takes a round trip, so it is done only if the upper bound won't fit."""
+        """Start the reply if there is room, and return whether there was.
+
+        Counting its prompt takes a round trip, so that is done only if the upper bound won't fit.
+        """
         claim = reply.claim
         if self._is_shared and not self._claims.may_run(claim) and not reply.is_counted:
             await self._count_prompt(reply)
@@ -140,7 +143,11 @@ class SharedContext:
         reply.is_counted = True
 
     async def _hears_from_server(self) -> bool:
-        """Wait a moment. A waiter's sign of life must not hide a server that has hung."""
+        """Wait a moment, and return whether the server is still sending tokens to anyone.
+
+        Only then may a waiting request give a sign of life, which would otherwise hide a hung
+        server.
+        """
         began = monotonic()
         await asyncio.sleep(_POLL_SECONDS)
         return not self._claims.silent_since(began)
@@ -162,7 +169,7 @@ class SharedContext:
 
 
 def _most_text_tokens(job: Job) -> int:
-    """An upper bound, but for a few added tokens such as BOS: no token is under a byte long."""
+    """The most tokens that a job's text can have, apart from BOS: one for each of its bytes."""
     text = job.prompt.text + (job.suffix or "")
     size = len(text if text.isascii() else text.encode(errors="replace"))
     return size + sum(isinstance(segment, int) for segment in job.prompt.segments)

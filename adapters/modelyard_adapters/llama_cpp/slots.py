@@ -30,7 +30,7 @@ class Slots:
 
     @contextmanager
     def hold(self, prompt: Prompt) -> Iterator[asyncio.Event]:
-        """The block is one stream. It sets the event if the server ends it."""
+        """Count a stream as open during the block, which sets the event if the server ends it."""
         ended = asyncio.Event()
         self._open += 1
         try:

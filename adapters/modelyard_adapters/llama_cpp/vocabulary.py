@@ -53,7 +53,7 @@ class Vocabulary:
         check_token_ids(ids, self.size or 2**31, param)
 
     async def check_stop_tokens(self, ids: Collection[int]) -> None:
-        """The server doesn't report a token that ends inside a character, so none can be a stop."""
+        """Refuse a stop token that is only a part of a character, since no stream would show it."""
         self.check(ids, "stop_token_ids")
         if not (ordinary := list({*ids}.difference(self.controls.values()))):
             return

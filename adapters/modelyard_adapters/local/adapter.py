@@ -43,6 +43,8 @@ def require(extra: str, *modules: str) -> None:
 
 
 class LocalAdapter(PromptAdapter):
+    """The base of the in-process adapters. It hands all work on the model to a `Worker`."""
+
     extra: ClassVar[str]
     modules: ClassVar[tuple[str, ...]]
     """What the extra installs. It is looked for before anything is downloaded."""

@@ -77,7 +77,7 @@ def _templates(folder: Path, tokenizer: JSON, *, sees: bool) -> dict[str, str]:
 
 
 def _quantization(config: JSON) -> str:
-    """transformers names a method, and MLX a number of bits."""
+    """The name of the weights' quantization: transformers' method, or MLX's number of bits."""
     stated = config.get("quantization_config") or config.get("quantization") or {}
     if method := stated.get("quant_method"):
         return str(method).upper()
@@ -85,7 +85,10 @@ def _quantization(config: JSON) -> str:
 
 
 def _has_fill_tokens(folder: Path) -> bool:
-    """The file is searched, since to parse it would hold the GIL for a good part of a second."""
+    """Whether tokenizer.json has fill-in-the-middle tokens.
+
+    The file is searched, since to parse it would hold the GIL for a good part of a second.
+    """
     path = folder / "tokenizer.json"
     added = path.read_bytes().partition(b'"normalizer"')[0] if path.is_file() else b""
     return find_fill_tokens(lambda token: f'"{token}"'.encode() in added) is not None

@@ -14,6 +14,8 @@ PREDICTED_START = 8
 
 
 class Source(ABC):
+    """Tokens or text in which a sequence's last tokens are looked for."""
+
     @abstractmethod
     def find(self, tokens: list[int]) -> int | None:
         """Where the last occurrence of these tokens ends, if something follows it."""
@@ -25,6 +27,8 @@ class Source(ABC):
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """A place in a source where a sequence's last `length` tokens end."""
+
     source: Source
     place: int
     length: int
@@ -78,6 +82,8 @@ class Text(Source):
 
 
 class Sources:
+    """All that one sequence can draft from: its prediction, its context and its escaped prompt."""
+
     def __init__(self, sequence: Sequence) -> None:
         self._sequence = sequence
         prediction = sequence.job.prediction
@@ -107,7 +113,7 @@ class Sources:
 
 
 def _as_characters(tokens: list[int]) -> str:
-    """Some models give an image's token a negative id."""
+    """One character for each token. Some models give an image's token a negative id."""
     return "".join(map(chr, map(abs, tokens)))
 
 

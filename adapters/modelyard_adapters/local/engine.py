@@ -12,7 +12,7 @@ from modelyard_adapters.local.scheduler import Scheduler
 
 
 class Engine:
-    """It has either a `scheduler`, and generates, or a `performer`, and takes calls."""
+    """A loaded model. It generates through a `scheduler`, or takes calls through a `performer`."""
 
     def __init__(
         self,

@@ -106,7 +106,10 @@ class Grammars:
 
 
 class _Vocabulary:
-    """The tokenizer as llguidance wants it. Its own would force a control token for its text."""
+    """Our tokenizer, in the shape that llguidance wants.
+
+    llguidance's own wrapper would force a control token where a schema only spells its text.
+    """
 
     bos_token_id = None
 

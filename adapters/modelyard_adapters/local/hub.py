@@ -30,7 +30,11 @@ def read_json(path: Path) -> JSON:
 
 
 def stated_ends(*configs: JSON) -> set[int]:
-    """Those of the first config to name any. A vision model's inner one may lack the turn's end."""
+    """The end tokens of the first config that names any.
+
+    They are not merged, and the order matters: a vision model's inner config may lack the turn's
+    end.
+    """
     return next(filter(None, (token_ids(config.get("eos_token_id")) for config in configs)), set())
 
 
@@ -39,6 +43,8 @@ def token_ids(value: int | list[int] | None) -> set[int]:
 
 
 class ModelSource:
+    """The folder or hub repository that a model's settings name."""
+
     def __init__(self, settings: LocalOptions) -> None:
         self._settings = settings
         self._model = settings.model
@@ -109,7 +115,7 @@ class ModelSource:
         return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
 
     def _downloaded(self, otherwise: EngineDown) -> Path:
-        """An earlier download serves when the hub is out of reach."""
+        """The folder of an earlier download, which serves when the hub is out of reach."""
         from huggingface_hub import try_to_load_from_cache
 
         with explaining_hub_errors(self._model):

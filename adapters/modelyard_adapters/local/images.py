@@ -60,6 +60,8 @@ class _Layout:
 
 
 class ImageProcessor:
+    """Turns a prompt with images into token ids, and the spans that the images take in them."""
+
     def __init__(self, vision: Vision, options: Mapping[str, Any], tokenizer: Tokenizer) -> None:
         self._vision = vision
         self._options = options
@@ -105,7 +107,10 @@ class ImageProcessor:
     def _prepare(
         self, images: Sequence[Image], placeholder: str
     ) -> Iterator[tuple[int, _Layout, Callable[[], ImageInputs]]]:
-        """An image that was seen before is not even decoded, unless the model has to read it."""
+        """Each image's digest and layout, and a function that gives its inputs.
+
+        An image that was seen before is not even decoded, unless the model has to read it.
+        """
         room = KEPT_BYTES
         for image in images:
             digest, load = self._digest([image]), partial(self._inputs, image, placeholder)
@@ -161,7 +166,7 @@ class ImageProcessor:
         return [index for index, token in enumerate(tokens) if token == self._vision.image_token]
 
     def _digest(self, images: Sequence[Image], first_token: int | None = None) -> int:
-        """It is the same in every process, and covers all that decides the model's inputs."""
+        """A hash of all that decides the model's inputs. It is the same in every process."""
         details = [(len(image.url), image.low_detail) for image in images]
         digest = sha256(repr((first_token, details, sorted(self._options.items()))).encode())
         for image in images:
@@ -178,7 +183,7 @@ def _narrow(inputs: ImageInputs, length: int, start: int, end: int) -> ImageInpu
 
 
 def _runs_alongside(name: str, array: Any, length: int) -> bool:
-    """A short text may happen to have as many tokens as a grid has sides."""
+    """Whether an input has a value for each token. A grid's size may match by chance."""
     return array.shape[-2:] == (1, length) and not name.endswith(("_thw", "_hw", "_sizes"))
 
 

@@ -18,6 +18,8 @@ from modelyard_adapters.local.tokenizer import Tokenizer, read_templates
 
 
 class InputProcessor:
+    """Checks and tokenizes a model's prompts, and compiles their constraints."""
+
     def __init__(
         self,
         settings: LocalOptions,

@@ -20,6 +20,8 @@ LONGEST_PREFIX = 2**24
 
 
 class MemoryManager:
+    """Sizes the prefix cache, and tells the scheduler what else fits."""
+
     def __init__(self, runner: ModelRunner, cache: PrefixCache, cache_limit: int | None) -> None:
         self._runner = runner
         self._cache = cache

@@ -17,17 +17,20 @@ class ModelThread(Protocol):
 
 
 class Performer(ABC, Generic[C, R]):
-    """It holds no state between forward passes, so it needs no scheduler and no cache."""
+    """A model that takes one kind of call, such as an embedder.
+
+    It holds no state between forward passes, so it needs no scheduler and no cache.
+    """
 
     takes: ClassVar[type[Call[Any]]]
 
     def describe(self, info: ModelInfo) -> ModelInfo:
-        """What the model's files say of it, with what this adds."""
+        """The model's `ModelInfo`, given what its files say of it."""
         return info
 
     @abstractmethod
     async def perform(self, call: C, thread: ModelThread) -> R:
-        """It runs on the event loop, and gives `thread` one short step at a time.
+        """Do the call from the event loop, and give `thread` one short step at a time.
 
         Other calls then get in between the steps, and a cancelled call stops.
         """

@@ -55,7 +55,7 @@ class Node:
 
 
 class Listener(Protocol):
-    """It is told what becomes of the nodes."""
+    """An observer of the cache's nodes. The disk cache is one."""
 
     def used(self, path: list[Node]) -> None:
         """These were added or used just now. They lead from the first block to the last."""
@@ -68,6 +68,8 @@ class Listener(Protocol):
 
 
 class PrefixCache:
+    """A tree of blocks, from which the least recently used leaves are evicted."""
+
     def __init__(self, block_size: int, rewindable: bool) -> None:
         """Unless the state is `rewindable`, only a prefix that has a checkpoint can be used."""
         self.block_size = block_size
@@ -128,7 +130,7 @@ class PrefixCache:
                     self.listener.superseded(node)
 
     def shrink_to(self, size: int) -> None:
-        """The least recently used go first, and the end of a prompt goes before its start."""
+        """Evict down to this size: the least recently used first, and a prompt from its end."""
         while self._nodes and (self.size > size or size <= 0):
             node = next(iter(self._nodes))
             if self.listener:

@@ -36,6 +36,8 @@ class Store(Protocol):
 
 
 class PrefixReuse:
+    """Restores sequences from the prefix cache or its `store`, and saves their state there."""
+
     def __init__(self, runner: ModelRunner, cache: PrefixCache, memory: MemoryManager) -> None:
         self._runner = runner
         self._cache = cache
@@ -133,7 +135,7 @@ class PrefixReuse:
         return None
 
     def _add_checkpoint(self, sequence: Sequence, position: int) -> None:
-        """A prompt that is too long to keep whole gets one where the cache is full."""
+        """Plan a checkpoint here, or earlier where an image or the cache's capacity requires."""
         position = min(position, sequence.prompt_length - 1, self._memory.cache_tokens)
         position = sequence.outside_images(position)
         earlier = [each for each in sequence.checkpoints if each <= position]

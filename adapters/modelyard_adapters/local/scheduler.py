@@ -19,7 +19,10 @@ SMALLEST_CHUNK = 16
 
 
 class Scheduler:
-    """Any thread may append to `waiting` and read statistics. The rest is the model's thread's."""
+    """Admits sequences, and divides each step's work among them.
+
+    Any thread may append to `waiting` and read the statistics. All else is for the model's thread.
+    """
 
     def __init__(
         self, runner: ModelRunner, slots: int, cache_limit: int | None, speculation: bool = False
@@ -140,7 +143,10 @@ class Scheduler:
         return [chunk for chunk in chunks if not chunk.sequence.done]
 
     def _prefilling(self) -> list[Sequence]:
-        """Of several that share a start, the oldest prefills it, and the others wait for that."""
+        """The sequences to prefill in this step, each advanced past what the cache holds.
+
+        Of several that share a start, the oldest prefills it, and the others wait for that.
+        """
         leaders: list[Sequence] = []
         for sequence in [each for each in self.running if not each.done and not _prefilled(each)]:
             if any(self.reuse.waits_for(sequence, leader) for leader in leaders):
@@ -225,7 +231,7 @@ class Scheduler:
         self.runner.release_memory()
 
     def _halve_chunks(self, batch: Batch, sizes: dict[Sequence, int]) -> bool:
-        """Attention's memory may grow with a chunk's length. Return whether any could shrink."""
+        """Have a pass's long chunks try again at half the length. Return whether there were any."""
         large = [
             sequence
             for sequence, size in sizes.items()
@@ -242,7 +248,10 @@ class Scheduler:
         return True
 
     def _recover(self, sequences: list[Sequence], error: ModelyardError) -> None:
-        """Try each again alone, which shows whose fault it was, and needs less memory."""
+        """After a failed pass, try each sequence alone, which shows whose fault it was.
+
+        One that has already failed alone is preempted if memory ran out, and otherwise fails.
+        """
         for sequence in reversed(sequences):
             if isinstance(error, EngineLost) or not self.capabilities.resumable:
                 self._fail(sequence, error)
@@ -258,7 +267,7 @@ class Scheduler:
             self._shrink_cache(0)
 
     def _preempt(self, sequence: Sequence, error: ModelyardError) -> None:
-        """Have it wait for the memory that others hold. If there are no others, it fails."""
+        """Have a sequence wait for the memory that others hold, or fail if there are none."""
         if len(self.running) == 1:
             self._fail(sequence, error)
             return
@@ -285,7 +294,7 @@ def _prefilled(sequence: Sequence) -> bool:
 
 
 def _chunk(sequence: Sequence, share: int) -> Chunk:
-    """The last chunk of a prompt also takes the tokens that the schema begins with."""
+    """A sequence's next chunk. A prompt's last also takes the tokens that its schema forces."""
     image = sequence.pending_image
     end = image.end if image else sequence.computed + share
     if end == sequence.prefill_end:

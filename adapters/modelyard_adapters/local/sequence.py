@@ -47,7 +47,7 @@ class ImageSpan:
 
 @dataclass(eq=False, kw_only=True)
 class Sequence:
-    """A model runner gives it each sampled token, and it sends the outputs and decides its end.
+    """One job in the scheduler. It takes sampled tokens, sends the outputs and decides its end.
 
     A fault in its grammar ends this sequence alone, and is not raised into the batch.
     """
@@ -235,7 +235,7 @@ class Sequence:
                 self._forced = self._find_forced()
 
     def _find_forced(self) -> list[int]:
-        """A token that must have a log probability is sampled under the mask instead."""
+        """The tokens that the grammar forces next. Any that need logprobs are sampled instead."""
         scored = self.logprobs is not None or self.job.score_prompt
         if self.done or scored or not self.grammar:
             return []

@@ -40,6 +40,8 @@ class _Drafter:
 
 
 class Speculator:
+    """Gives decoding sequences their drafts, and adapts them to how many tokens were kept."""
+
     def __init__(self, capabilities: Capabilities, enabled: bool) -> None:
         self._drafts = capabilities.drafts if enabled else "never"
         self._step_tokens = capabilities.step_tokens

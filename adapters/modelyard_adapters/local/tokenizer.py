@@ -22,7 +22,7 @@ LEAD = "\x02"
 
 
 def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> Any:
-    """Where mistral-common is installed, transformers would give Mistral's own, which is closed."""
+    """Load transformers' tokenizer, and never mistral-common's, which has no `tokenizer.json`."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(
@@ -151,7 +151,10 @@ class Tokenizer:
         return ids
 
     def _letter_by_letter(self, control: int) -> list[int]:
-        """A Unigram vocabulary holds its control tokens, so plain text can still produce one."""
+        """A control token's text as ordinary tokens.
+
+        A Unigram vocabulary holds its control tokens, so plain text can still produce one.
+        """
         model = self._encoder.model
         return [piece.id for letter in self._names[control] for piece in model.tokenize(letter)]
 

@@ -12,6 +12,8 @@ EVALUATE_EVERY = 256
 
 
 class Decoder:
+    """Runs the decode passes of a model, one pass ahead of its output where it can."""
+
     def __init__(self, model: TextModel) -> None:
         self._model = model
         self._pending: dict[Sequence, PendingToken] = {}
@@ -98,7 +100,10 @@ class Decoder:
 
 
 def _is_midway(sequence: Sequence) -> bool:
-    """A first token shouldn't wait, a last needs no pass, and a schema may force more to feed."""
+    """Whether its next pass can be queued before its pending token is read.
+
+    A first token shouldn't wait, a last needs no pass, and a schema may force more tokens to feed.
+    """
     first = len(sequence.tokens) == sequence.prefill_end
     last = sequence.output_length >= sequence.max_tokens - 1
     return not first and not last and not sequence.grammar

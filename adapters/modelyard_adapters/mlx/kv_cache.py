@@ -17,7 +17,7 @@ from modelyard_adapters.mlx.layers import (
 
 
 class KVCache:
-    """One sequence has plain layers, which need no mask. Several share padded ones, a row each."""
+    """The layers of one sequence, or the padded layers of several, with a row for each."""
 
     def __init__(
         self, sequence: Sequence, layers: Layers, in_blocks: list[bool], shift: int = 0
@@ -42,7 +42,7 @@ class KVCache:
         return [layer for layer, in_blocks in pairs if not in_blocks]
 
     def holds_one_key_a_token(self, sequence: Sequence) -> bool:
-        """Some vision models turn an image's one token into many keys."""
+        """Whether a row can be cut into blocks. Some models give an image's token many keys."""
         row = self.sequences.index(sequence)
         lengths = (mx.array(layer.offset).reshape(-1)[row] for layer in self.block_layers[:1])
         return all(length.item() == sequence.computed for length in lengths)

@@ -20,7 +20,7 @@ CACHE_MODULES = ("mlx_lm.models.cache", "mlx_vlm.models.cache")
 
 
 def flatten(layers: Layers) -> Layers:
-    """A layer that has several caches holds them in a `CacheList`."""
+    """Every cache object, with those of a `CacheList` taken out of it."""
     return [
         each
         for layer in layers
@@ -42,7 +42,7 @@ def is_window(layer: Any) -> bool:
 
 
 def cut_to_window(layer: Any, drop: int = 0) -> None:
-    """A sliding window also holds the rest of its last chunk, or room to grow. Let go of those.
+    """Cut a sliding layer to its window. It also holds the rest of its last chunk, or spare room.
 
     Of a chunk that has just been fed, it can `drop` any number of the last tokens but all.
     """
@@ -100,7 +100,10 @@ def size(layers: Layers) -> int:
 
 
 def footprint(layers: Layers) -> Footprint:
-    """Measured on layers that have been fed a token. One without keys is taken not to grow."""
+    """The memory that layers like these take, measured after they have been fed one token.
+
+    A layer without keys is taken not to grow.
+    """
     costs, recurrent = Counter[int | None](), 0
     for layer in flatten(layers):
         if isinstance(getattr(layer, "keys", None), mx.array):
@@ -113,7 +116,7 @@ def footprint(layers: Layers) -> Footprint:
 
 
 def _is(layer: Any, name: str) -> bool:
-    """A subclass doesn't count, since it may hold more, or hold it differently."""
+    """Whether a layer is of just this class. A subclass may hold more, or hold it differently."""
     return type(layer).__name__ == name and type(layer).__module__ in CACHE_MODULES
 
 

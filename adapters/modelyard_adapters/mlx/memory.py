@@ -6,7 +6,7 @@ from modelyard_adapters import host
 
 
 def limit() -> int:
-    """MLX's own limit is up to 1.5 times what Metal recommends, and a Mac swaps well before it."""
+    """The lower of MLX's limit and Metal's advice. A Mac swaps well before the former."""
     own = mx.get_memory_limit()
     return int(min(own, mx.device_info().get("max_recommended_working_set_size", own)))
 

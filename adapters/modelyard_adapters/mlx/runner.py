@@ -41,6 +41,8 @@ PADDING_SHARE = 0.1
 
 
 class MlxRunner(ModelRunner):
+    """Prefills each sequence alone, and merges the KV caches of those that decode together."""
+
     def __init__(self, model: TextModel, slots: int) -> None:
         self.model = model
         on_cpu, probe = mx.default_device() == mx.cpu, model.new_layers()
@@ -122,7 +124,7 @@ class MlxRunner(ModelRunner):
         return {"device_bytes": mx.get_active_memory(), "peak_device_bytes": mx.get_peak_memory()}
 
     def _prefill(self, chunk: Chunk) -> None:
-        """Unless the prompt is scored, nothing evaluates the logits, so they cost nothing."""
+        """Feed a chunk. Unless the prompt is scored, its logits are never computed."""
         sequence, start = chunk.sequence, chunk.sequence.computed
         cache = self._caches[sequence]
         if image := sequence.pending_image:
@@ -165,6 +167,6 @@ class MlxRunner(ModelRunner):
 
 
 def _max_padding(footprint: Footprint, slots: int) -> int:
-    """Admission doesn't count padding, so a full batch's is held to a share of the memory."""
+    """How far apart a batch's lengths may be. Admission doesn't count padding, so it is capped."""
     affordable = memory.free() * PADDING_SHARE / max((slots - 1) * footprint.per_token, 1)
     return min(max(int(affordable), LEAST_MAX_PADDING), MAX_PADDING)

@@ -30,9 +30,10 @@ class Saved:
 
 
 def save_block(cache: KVCache, sequence: Sequence, start: int, end: int) -> Saved:
-    """Tensors of one shape are stacked, since Metal limits how many buffers a process may have.
+    """Copy out the keys and values of these tokens.
 
-    A stack is named for its tensors' places: 0 is the first layer's keys, and 1 its values.
+    Tensors of one shape are stacked, since Metal limits how many buffers a process may have. A
+    stack is named for its tensors' places: 0 is the first layer's keys, and 1 its values.
     """
     row, tensors = cache.sequences.index(sequence), list[mx.array]()
     if sequence.images and not cache.holds_one_key_a_token(sequence):

@@ -96,14 +96,14 @@ class VisionModel(TextModel):
         return self._language.get_rope_index(tokens, *grids)[0][..., lead:] - lead
 
     def _set_positions(self, deltas: mx.array | None) -> None:
-        """The model remembers the positions of its last prompt, which was another sequence's."""
+        """Replace the positions that the model remembers, which are another sequence's."""
         if self._shifts_positions:
             self._language._position_ids = None
             self._language._rope_deltas = deltas
 
 
 class Processor:
-    """Most of mlx-vlm's processors drop a call's image options, so these are set as attributes."""
+    """Wraps one of mlx-vlm's processors. Most drop a call's options, so it sets attributes."""
 
     def __init__(self, processor: Any, options: Mapping[str, Any]) -> None:
         self._processor = processor

@@ -51,6 +51,8 @@ class OpenAISettings(RemoteSettings):
 
 
 class OpenAI(ChatAdapter):
+    """The adapter for one upstream. It learns the vendor at load, and writes requests to suit."""
+
     _retrieval: Retrieval
 
     def __init__(self, url: str, settings: OpenAISettings) -> None:
@@ -121,7 +123,7 @@ class OpenAI(ChatAdapter):
         return await self.perform(Embed(inputs))
 
     async def _reply(self, task: Task) -> AsyncGenerator[Event]:
-        """Ask, and ask for less after each refusal. That may come as a stream's first event."""
+        """Stream the reply, and ask again for less after a refusal that comes before any of it."""
         attempt = Attempt(task, self._refused, self._longest_completion)
         has_begun = False
         while True:

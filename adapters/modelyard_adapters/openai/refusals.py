@@ -88,7 +88,7 @@ class Attempt:
             self._refused.max_images = self._max_images
 
     def _lift_max_tokens(self, error: ModelyardError) -> bool:
-        """vLLM and SGLang refuse a `max_tokens` that doesn't fit, where others fill the context."""
+        """Let the reply fill the context, if the error is that its `max_tokens` doesn't fit."""
         sampling = self.task.sampling
         if str(sampling.max_tokens) not in re.findall(r"\d+", error.message):
             return False

@@ -35,6 +35,8 @@ async def read_reply(chunks: Events, logprobs: int | None, uncapped: bool) -> As
 
 
 class _Reply:
+    """Reads one stream's chunks in turn."""
+
     def __init__(self, alternatives: int | None) -> None:
         self._alternatives = alternatives
         self._calls = Calls()

@@ -74,7 +74,7 @@ def add_extra_body(body: JSON, extra: JSON) -> JSON:
 
 
 def _write_optional_fields(task: Task, vendor: Vendor) -> JSON:
-    """The gateway lets through only those that the vendor is declared to honour."""
+    """The fields beyond OpenAI's. The gateway has already refused those that the vendor lacks."""
     body = {name: getattr(task.sampling, name) for name in _OPTIONAL_SAMPLING}
     if (pattern := task.input.pattern) is not None:
         regex = {"regex": pattern}
@@ -172,7 +172,10 @@ def _write_call(call: ToolCall, vendor: Vendor) -> JSON:
 
 
 def _as_object(arguments: str) -> str:
-    """Upstreams parse past arguments, and would refuse every chat after one badly written call."""
+    """A past call's arguments, wrapped in a JSON object if they are not one.
+
+    Upstreams parse them, and would refuse every chat after one badly written call.
+    """
     with suppress(orjson.JSONDecodeError):
         if isinstance(orjson.loads(arguments), dict):
             return arguments

@@ -24,7 +24,7 @@ _MEASURES = ("temperature", "avg_logprob", "compression_ratio", "no_speech_prob"
 
 
 async def transcribe(remote: Remote, call: Transcribe, fields: JSON) -> Transcription:
-    """`fields` are the config's."""
+    """Upload the recording, with the config's `fields`, and check that it is timed as asked."""
     assert isinstance(call.audio, AudioFile)
     # OpenAI tells a file's format by its name. The rest of the name is the client's own affair.
     name = f"audio{call.audio.extension}"

@@ -15,7 +15,7 @@ _OWN_FIELDS = ("model", "messages", "prompt", "input", "stream", "stream_options
 
 
 def _check_url(url: str) -> str:
-    """A URL is shown in logs and metrics, so its query may hold only what is known to be public."""
+    """The base URL. Logs and metrics show it, so its query may hold only Azure's version."""
     query = match[0] if (match := _API_VERSION.search(url)) else ""
     base = check_server_url(url.removesuffix(query))
     # Azure's portal shows a deployment's URL with the route at its end.

@@ -93,7 +93,10 @@ def is_not_found(error: ModelyardError) -> bool:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """A short secret counts only as a whole word, or a header of `1` would spoil every number."""
+    """The text, with `[key]` in the place of each secret.
+
+    A short secret counts only as a whole word, or a header of `1` would spoil every number.
+    """
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) < _SHORT_SECRET:
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[key]", text)

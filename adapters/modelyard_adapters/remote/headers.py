@@ -15,7 +15,10 @@ _OWN_NAMES = frozenset(
 
 
 def _check_names(headers: object) -> object:
-    """A bad name is never quoted: in `{api-key:secret}`, YAML reads the value as part of it."""
+    """Refuse a header's name that is malformed, reserved or repeated.
+
+    A malformed one is never quoted, since in `{api-key:secret}` YAML reads the value as part of it.
+    """
     if not isinstance(headers, dict):
         return headers
     seen = set()

@@ -33,7 +33,11 @@ async def fetch_embeddings(
 
 
 class RemoteReranker:
-    """Some servers give logits and some probabilities, by model, and none says which."""
+    """Reranks on a server, and gives scores from 0 to 1.
+
+    A server may give logits or probabilities, depending on its model, and doesn't say which. So a
+    known pair of documents is tried once to find out.
+    """
 
     def __init__(self, remote: Remote, path: str) -> None:
         self._remote = remote
@@ -53,7 +57,7 @@ class RemoteReranker:
         return scores
 
     async def _fetch_to_fit(self, query: str, documents: Sequence[str], fields: JSON) -> Scores:
-        """A refusal doesn't say which document is too long, so each is then sent by itself."""
+        """Fetch the scores. If the server finds a document too long, send each one by itself."""
         try:
             return await self._fetch(query, documents, fields)
         except InvalidRequest as error:

@@ -34,7 +34,7 @@ class Form:
     file: bytes = field(repr=False)
 
     def payload(self) -> aiohttp.Payload:
-        """It is read as it is sent, so each try needs one of its own."""
+        """A new body to send. It is used up as it is sent, so each try needs its own."""
         form = aiohttp.FormData(self.fields, quote_fields=False)
         file = io.BytesIO(self.file)
         form.add_field("file", file, filename=self.file_name, content_type=self.media_type)
@@ -182,5 +182,5 @@ def _open_pooled() -> aiohttp.ClientSession:
 
 
 def _response_had_begun(error: aiohttp.ClientConnectionError) -> bool:
-    """aiohttp puts the headers that it had read, if any, in the place of this error's text."""
+    """Whether headers had come before the connection closed. aiohttp puts them in `message`."""
     return isinstance(error, aiohttp.ServerDisconnectedError) and not isinstance(error.message, str)

@@ -38,6 +38,8 @@ _SHORT_PROMPT = 1000
 
 
 class TokenServer(PromptAdapter):
+    """Tokenizes prompts here, and has an `Api` run them on the server."""
+
     _api: Api
     _files: ModelFiles
     _served: Served
@@ -72,7 +74,7 @@ class TokenServer(PromptAdapter):
         await self._remote.close()
 
     async def probe(self) -> Mapping[str, float]:
-        """Unlike `/health`, the list of models checks the key, and shows a change of model."""
+        """Read the list of models, which unlike `/health` checks the key, and shows a new model."""
         with probing():
             listed = await find_model(self._remote, self._api_class, self._settings.lora)
             identity = await self._api.identify(listed)
@@ -148,7 +150,10 @@ class TokenServer(PromptAdapter):
         return [text if len(ids) <= most else tokenizer.decode(ids[:most]) for text, ids in encoded]
 
     def _fill_in(self, job: Job, suffix: str) -> Job:
-        """Families end a middle in many ways: a file separator, padding, the next prefix."""
+        """The job as a fill-in-the-middle prompt, which any control token ends.
+
+        Families end a middle in many ways: with a file separator, padding or the next prefix.
+        """
         tokenizer = self._files.tokenizer
         prompt = Prompt(tokenizer.fill_in_prompt(job.prompt.segments, suffix))
         stop_tokens = (*(job.sampling.stop_token_ids or ()), *tokenizer.writable_controls)

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class Detokenizer:
-    """Holds tokens until their characters are whole, so a reply can go on after any piece."""
+    """Turns a stream of token ids into pieces.
+
+    It holds tokens back until their characters are whole, so a reply can go on after any piece.
+    """
 
     def __init__(self, tokenizer: Tokenizer, hidden: Collection[int]) -> None:
         self._tokenizer = tokenizer
@@ -47,7 +50,7 @@ class Detokenizer:
 
 
 def read_score(score: Score, tokenizer: Tokenizer) -> Logprob:
-    """JSON has no minus infinity, so a server writes a null or a vast number in its place."""
+    """A score as a `Logprob`. A server writes minus infinity as a null or a vast number."""
 
     def finite(logprob: float | None) -> float:
         return IMPOSSIBLE if logprob is None else max(logprob, IMPOSSIBLE)

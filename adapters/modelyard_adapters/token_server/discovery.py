@@ -31,7 +31,10 @@ async def find_model(remote: Remote, api: type[Api], lora: str | None) -> JSON:
 
 
 async def check_tokenizer(remote: Remote, api: Api, files: ModelFiles, source: str) -> None:
-    """Ids from another tokenizer would be no error to the server, only nonsense to the model."""
+    """Raise unless the server's tokenizer agrees with ours.
+
+    Ids from another tokenizer would be no error to the server, only nonsense to the model.
+    """
     tokenizer = files.tokenizer
     asked = {"prompt": _SAMPLE, "add_special_tokens": False}
     theirs = (await remote.call("/tokenize", asked))["tokens"]

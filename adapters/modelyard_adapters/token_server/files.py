@@ -23,6 +23,8 @@ _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 @dataclass(frozen=True, slots=True)
 class ModelFiles:
+    """What has been read from a model's small files."""
+
     tokenizer: Tokenizer
     templates: Mapping[str, str]
     end_tokens: frozenset[int]
@@ -51,7 +53,7 @@ def fetch(source: str) -> Path:
 
 
 def stamp(folder: Path) -> list[int]:
-    """It changes when the files do."""
+    """The files' modification times, which show when they have to be read again."""
     return [path.stat().st_mtime_ns for name in FILES for path in sorted(folder.glob(name))]
 
 
@@ -91,7 +93,7 @@ def _read(folder: Path) -> ModelFiles:
 
 
 def _load_backend(folder: Path, stated: JSON) -> Any:
-    """A fine-tune may list its new tokens in tokenizer_config.json alone."""
+    """Load tokenizer.json, and add the tokens that a fine-tune lists only in its other config."""
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     listed = stated.get("added_tokens_decoder") or {}
     for token in (listed[id] for id in sorted(listed, key=int)):

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 
 
 class Reply:
+    """Writes one job's outputs.
+
+    A further run follows when one reaches the server's `longest_run`, or when a constrained job has
+    written its `min_tokens` and may now end.
+    """
+
     def __init__(
         self,
         job: Job,

@@ -17,6 +17,8 @@ _LEAST_TOP_P = 1e-9
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """One request for tokens, which may be only a part of a job."""
+
     ids: list[int]
     images: tuple[Image, ...]
     sampling: Sampling

@@ -33,7 +33,7 @@ class ChunkReader:
         self._masks: dict[torch.device, Tensor] = {}
 
     def read(self, tensor: Tensor) -> Tensor:
-        """The result is [1, heads, tokens, width]."""
+        """The keys or values that the chunk attends to, as [1, heads, tokens, width]."""
         _, heads, _, width = tensor.shape
         if (heads, tensor.device) not in self._rows:
             each_head = torch.arange(heads, device=tensor.device)[:, None]
@@ -83,7 +83,7 @@ class PoolAccess:
         self._pages, self._offsets = map(Uploaded, zip(*places, strict=True))
 
     def write(self, tensor: Tensor, states: Tensor) -> None:
-        """They go after each cache's `length`, so a pass that fails leaves it sound."""
+        """Store new keys or values after each cache's `length`, so a failed pass spoils none."""
         device = tensor.device
         tensor[self._pages.on(device), :, self._offsets.on(device)] = _by_token(states)
 
@@ -149,7 +149,7 @@ def register(native: str) -> str:
 
 
 def _eager_attention(module: Any, *inputs: Tensor | None, **options: Any) -> Tensor:
-    """The model's own, which knows of its sinks and soft caps. It gives [tokens, heads, width]."""
+    """The model's own attention, with its sinks and soft caps. It gives [tokens, heads, width]."""
     attend = sys.modules[type(module).__module__].eager_attention_forward
     return attend(module, *inputs, **options)[0][0]
 

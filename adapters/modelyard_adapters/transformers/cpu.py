@@ -47,9 +47,9 @@ def tune_encoder(model: Any) -> None:
 
 
 def _in_round_sizes(multiply: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-    """oneDNN compiles and keeps a kernel for each number of rows, which would add up to 500 MB.
+    """Multiply, with the rows padded to one of four sizes between a power of two and the next.
 
-    So that number is rounded up, to one of four sizes between a power of two and the next.
+    oneDNN compiles and keeps a kernel for each number of rows, which would add up to 500 MB.
     """
     count = batch.shape[:-1].numel()
     padding = -count % 2 ** max(count.bit_length() - 3, 0)

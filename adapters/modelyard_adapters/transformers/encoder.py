@@ -29,6 +29,8 @@ ACCELERATOR_PADDING = 2048
 
 @dataclass(slots=True)
 class Row:
+    """One tokenized input."""
+
     ids: list[int]
     types: list[int] | None = None
     """Which text of a pair each token belongs to, for a model that is told."""
@@ -40,6 +42,8 @@ class Row:
 
 
 class Encoder(Performer[C, R], Generic[C, R, T]):
+    """The base of `Embedder` and `Reranker`. `T` is what a forward pass gives for one row."""
+
     def __init__(
         self, settings: TransformersOptions, folder: Path, model: Any, tokenizer: Any
     ) -> None:

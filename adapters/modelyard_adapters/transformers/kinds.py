@@ -16,7 +16,7 @@ ENCODERS = ("Model", "ForMaskedLM", "ForPreTraining")
 
 
 def find_kind(settings: TransformersOptions, folder: Path, config: JSON, model_class: Any) -> Kind:
-    """`text` stands for every model that generates. Raises for one that can't be served."""
+    """The checkpoint's kind, which is `text` for any that generates. Raises if there is none."""
     name = architecture(config)
     if config.get("model_type") == "whisper" and hasattr(model_class, "generate"):
         return "transcription"
@@ -65,7 +65,7 @@ def architecture(config: JSON) -> str:
 
 
 def count_labels(config: JSON) -> int:
-    """transformers leaves its default, which is two, out of the file."""
+    """A classifier's number of labels. transformers leaves the default of two out of the file."""
     return len(config.get("id2label") or ()) or int(config.get("num_labels", 2))
 
 
@@ -81,7 +81,7 @@ def unservable(name: str, reason: str) -> EngineDown:
 
 
 def _makes_audio(name: str) -> bool:
-    """An omni model can, but writes text as well."""
+    """Whether an architecture makes only audio. An omni model writes text as well."""
     from transformers.models.auto import modeling_auto  # `card` must not import transformers.
 
     makers = {
@@ -92,7 +92,7 @@ def _makes_audio(name: str) -> bool:
 
 
 def _is_encoder(config: JSON) -> bool:
-    """transformers would load one as a language model too, with a head of random weights."""
+    """Whether it is like BERT, which transformers would load with a random language head."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     has_decoder = config.get("is_decoder") or config.get("is_encoder_decoder")

@@ -50,7 +50,11 @@ class KVCache:
         return tuple(pages[start // BLOCK_SIZE] for pages in full)
 
     def checkpoint(self) -> State:
-        """Pages are only appended to, so they need no copy. A state may be a view of a batch's."""
+        """Its windows' pages and its recurrent state.
+
+        Pages are only appended to, so they need no copy. The state does, since it may be a view of
+        a whole batch's.
+        """
         windows = (pages.values() for pool, pages in self.pages.items() if pool.window)
         recurrent = Recurrent([tensor.clone() for tensor in self.recurrent.tensors])
         return (recurrent, *(page for pages in windows for page in pages))

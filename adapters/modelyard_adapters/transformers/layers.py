@@ -17,6 +17,8 @@ from modelyard_adapters.transformers.pages import PagePool
 
 @dataclass(frozen=True, slots=True)
 class AttentionLayer:
+    """Where one layer's keys and values are kept."""
+
     pool: PagePool
     keys: int
     values: int
@@ -81,7 +83,7 @@ class RecurrentLayers(DynamicCache):  # type: ignore[misc]
         return keys, values
 
     def load(self, rows: Sequence[Recurrent]) -> None:
-        """The model gets copies, since it changes them in place, and its pass may fail."""
+        """Take a copy of each row's state, since the model changes it in place, and may fail."""
         for place, (states, key) in enumerate(self._places()):
             states[key] = torch.cat([row.tensors[place] for row in rows])
 

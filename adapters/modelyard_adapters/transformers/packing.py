@@ -53,6 +53,11 @@ class ModelInput:
 
 
 class PackedModel:
+    """A transformers model whose attention is replaced by one over paged KV caches.
+
+    Making one runs trial passes, and raises `Unpackable` unless they give the model's own logits.
+    """
+
     def __init__(self, model: Any) -> None:
         self.device = model.device
         self.image_token = getattr(model.config, "image_token_id", None)

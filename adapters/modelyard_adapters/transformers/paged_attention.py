@@ -24,7 +24,7 @@ Indexes = NDArray[np.int64]
 
 
 def can_read_in_place(example: Tensor) -> bool:
-    """Scores need 32 bits, and only CUDA multiplies 16-bit keys into those."""
+    """Whether this suits such keys. Scores need 32 bits, which only CUDA makes of 16-bit keys."""
     return bool(example.dtype == torch.float32 or example.is_cuda)
 
 

@@ -106,7 +106,7 @@ class PagePool:
         return pages
 
     def _swap(self, sources: list[int], targets: list[int]) -> None:
-        """In all layers or in none: a swap needs memory, and is undone by doing it again."""
+        """Swap pages in all layers, or if memory runs out, in none: a second swap undoes one."""
         source, target = Uploaded(sources), Uploaded(targets)
 
         def swap(tensor: Tensor) -> None:
@@ -120,7 +120,7 @@ class PagePool:
             undo.pop_all()
 
     def _resize(self, capacity: int) -> None:
-        """One tensor at a time, so that it needs little more memory than the result."""
+        """Reallocate one tensor at a time, so that it needs little more memory than the result."""
         self.capacity = kept = min(capacity, self.capacity)
         for place, old in enumerate(self.tensors):
             if len(old) != capacity:

@@ -33,7 +33,7 @@ POOLINGS: dict[str, tuple[str, Stage]] = {
 
 
 class Head:
-    """From the states of each text to its vector. Without modules, it does as that library does."""
+    """Turns each text's states into its vector, as sentence-transformers would."""
 
     def __init__(self, folder: Path, device: torch.device, *, is_causal: bool) -> None:
         modules = read_modules(folder)[1:]

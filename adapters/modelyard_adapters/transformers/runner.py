@@ -40,6 +40,8 @@ GPU_PREFILL_CHUNK = 1024
 
 
 class PackedRunner(ModelRunner):
+    """Holds each sequence's paged KV cache, and runs a batch as one pass of a `PackedModel`."""
+
     def __init__(self, model: PackedModel) -> None:
         self.model = model
         costs = {pool.window: pool.page_size // BLOCK_SIZE for pool in model.pools}
@@ -93,7 +95,7 @@ class PackedRunner(ModelRunner):
         return exporting.state_format(self.model)
 
     def run(self, batch: Batch) -> None:
-        """No sequence moves until the whole pass has succeeded."""
+        """Run the pass. No sequence's cache advances until all of it has succeeded."""
         # The model attends to the leading one-token inputs together.
         pairs = sorted(((c, self._input(c)) for c in batch.chunks), key=lambda p: len(p[1].tokens))
         inputs = {chunk.sequence: each for chunk, each in pairs}

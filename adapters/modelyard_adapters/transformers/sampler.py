@@ -42,7 +42,10 @@ class Sampler:
         return table.index_copy(0, rows, scored)
 
     def _random_tokens(self, scores: Tensor, draws: list[Draw]) -> Tensor:
-        """A race of exponential clocks, which rounding hardly ever changes the winner of."""
+        """Sample each row by the Gumbel-max trick: the largest probability over exponential noise.
+
+        Unlike with a cumulative sum, rounding hardly ever changes the token.
+        """
         params = [draw.params for draw in draws]
         weights = (scores / _column([each.temperature for each in params], scores)).softmax(-1)
         clocks = -self._uniform(draws, scores).clamp_(min=1e-30).log_()

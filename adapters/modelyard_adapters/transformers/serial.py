@@ -41,7 +41,7 @@ DIFFUSION_LACKS = (
 
 
 class SerialRunner(ModelRunner):
-    """The tokens are still ours to choose, so sampling, schemas and logprobs all hold."""
+    """Runs `generate()` but chooses each token itself, so sampling, schemas and logprobs hold."""
 
     capabilities = Capabilities(
         prefill_chunk=sys.maxsize, max_sequences=1, chunked=False, failure_spoils_cache=True
@@ -112,7 +112,7 @@ class SerialRunner(ModelRunner):
 
 
 class DiffusionRunner(ModelRunner):
-    """The model refines a whole block of tokens at once, by its own rules."""
+    """Runs a diffusion model, which refines a whole block of tokens at once, by its own rules."""
 
     capabilities = Capabilities(
         prefill_chunk=sys.maxsize, max_sequences=1, chunked=False, resumable=False
@@ -169,7 +169,7 @@ def _inputs(model: Any, sequence: Sequence, length: int) -> dict[str, Tensor]:
 
 
 def _until_done(batch: Batch) -> StoppingCriteriaList:
-    """`generate()` asks this after each token or block, so it also shows that the model lives."""
+    """Stops `generate()` once the sequence is done, and sends a heartbeat after each token."""
     (sequence,) = batch.sequences
 
     def done(tokens: Tensor, *_: Any, **__: Any) -> Tensor:

@@ -28,7 +28,7 @@ def weigh(settings: TransformersOptions, device: str, folder: Path, stored: int)
 
 
 def _weigh_quantized(settings: TransformersOptions, device: str, folder: Path, stored: int) -> int:
-    """Only weights that are packed both on disk and in memory take the size of their files."""
+    """The bytes of quantized weights, which are their files' only if they stay packed."""
     trusted = settings.trust_remote_code
     model_class = loading.model_class(read_json(folder / "config.json"), trusted)
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
@@ -70,7 +70,7 @@ def _quantizer(settings: TransformersOptions, device: str, config: Any) -> Any:
 
 
 def _unpacks(quantizer: Any) -> bool:
-    """MXFP4 and FP8 turn on `dequantize` by themselves, where their kernels can't run."""
+    """Whether it dequantizes, as MXFP4 and FP8 do by themselves where their kernels can't run."""
     config = quantizer.quantization_config
     if config.quant_method == "compressed-tensors":
         # Without this kernel, it unpacks the weights in the first forward pass.

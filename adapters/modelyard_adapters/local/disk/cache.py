@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class DiskCache:
-    """Making one attaches it to the scheduler, whose prefix cache must still be empty."""
+    """The `Store` behind a scheduler's prefix cache.
+
+    Making one attaches it to the scheduler, whose prefix cache must still be empty.
+    """
 
     def __init__(self, scheduler: Scheduler, folder: Folder, fingerprint: bytes) -> None:
         root, cache = Address(fingerprint), scheduler.prefix_cache

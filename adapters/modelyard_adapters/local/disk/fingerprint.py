@@ -39,7 +39,10 @@ def identify_files(folder: Path) -> dict[str, str]:
 
 
 def _identify(path: Path) -> str:
-    """A large file is known by its size, its time and samples. Some tools give all one time."""
+    """A digest of a small file's contents, or of a large one's size, time and samples.
+
+    The time alone would not do, since some tools give every file the same one.
+    """
     status = path.stat()
     if status.st_size <= SMALL_FILE_BYTES:
         return sha256(path.read_bytes()).hexdigest()

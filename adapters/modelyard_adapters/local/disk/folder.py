@@ -22,7 +22,10 @@ ARRAY_HEADER_BYTES = 128
 
 
 class Folder:
-    """A file's modification time is when its tokens were last used, by any process."""
+    """Reads and writes the cache's files, and keeps their total within `size`.
+
+    A file's modification time is when its tokens were last used, by any process.
+    """
 
     def __init__(self, path: Path, size: int) -> None:
         self.path = path / "prefixes"
@@ -40,7 +43,7 @@ class Folder:
         return set(os.listdir(self.path))  # noqa: PTH208  (it runs for each request)
 
     def read(self, address: Address) -> Contents | None:
-        """A damaged file is deleted, so that it is written again."""
+        """A file's contents, or None. A damaged file is deleted, so that it is written again."""
         path = self.path / address.name
         try:
             if not stat.S_ISREG(path.lstat().st_mode):
@@ -82,7 +85,7 @@ class Folder:
         return missing
 
     def warn(self, what: str, error: Exception) -> None:
-        """A fault that lasts is logged once."""
+        """Count a fault, and log it unless it is the same as the last."""
         self.errors += 1
         reason = str(error) or type(error).__name__
         if reason != self._last_warning:
@@ -90,7 +93,7 @@ class Folder:
             logging.getLogger(__name__).warning("disk cache %s: %s: %s", self.path, what, reason)
 
     def _make_private(self) -> None:
-        """Someone may delete the folder at any time, to empty the cache."""
+        """Make the folder, for this user alone. Someone may have deleted it to empty the cache."""
         for folder in (self.path.parent, self.path):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         status = self.path.lstat()

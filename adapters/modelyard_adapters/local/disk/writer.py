@@ -35,9 +35,10 @@ class _Record:
 
 
 class Writer:
-    """Its methods run on the model's thread, and only `flush` waits for the disk.
+    """Listens to the prefix cache, and writes the nodes that have no file yet.
 
-    Each node that is used has its file touched. If that finds no file, the node is written.
+    Each node that is used has its file touched. If that finds no file, the node is written. The
+    methods run on the model's thread, and only `flush` waits for the disk.
     """
 
     def __init__(self, folder: Folder, runner: ModelRunner, root: Address) -> None:
@@ -101,7 +102,7 @@ class Writer:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _gets_file(self, node: Node) -> bool:
-        """A block that ends early is quickly computed again, and could not be found by a hash."""
+        """Whether a node is written. A short block is not, since no hash could find it again."""
         footprint = self._runner.footprint
         findable = bool(node.checkpoint) or node.end % footprint.block_size == 0
         return findable and footprint.of(node.end) <= self._folder.size

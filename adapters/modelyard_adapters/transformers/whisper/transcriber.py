@@ -84,9 +84,10 @@ class Transcriber(Performer[Transcribe, Transcription]):
         return max(readings, key=lambda each: (not _is_loop(each), each.avg_logprob))
 
     def _read_with_others(self, own: Reading) -> None:
-        """On the model's thread. An earlier batch may have taken this reading along.
+        """Decode a reading with all that are waiting, unless an earlier batch took it along.
 
-        If a batch fails, as for lack of memory, its other readings each get a turn without it.
+        It runs on the model's thread. If a batch fails, as for lack of memory, its other readings
+        each get a turn without it.
         """
         if not own.done:
             waiting = [self._waiting.get() for _ in range(self._waiting.qsize())]
