@@ -69,6 +69,15 @@ def test_a_burst_of_long_prompts_waits_and_does_not_fail(kind):
     assert scheduler.preemptions == 0
 
 
+def test_a_prompt_that_could_never_fit_fails_at_once_and_holds_up_no_other(kind):
+    scheduler = on_device(kind, 2500)
+    running = submit(scheduler, noise(200))
+    vast, behind = submit(scheduler, noise(3000, 1)), submit(scheduler, noise(200, 2))
+    step(scheduler)
+    assert isinstance(vast.send.error, OutOfMemory)
+    assert scheduler.running == [running, behind]
+
+
 def test_a_shared_start_is_planned_for_once_where_it_is_held_once():
     admitted = []
     for shares_blocks in (False, True):

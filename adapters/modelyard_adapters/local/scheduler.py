@@ -86,17 +86,19 @@ class Scheduler:
     def _admit(self) -> None:
         while self.waiting and len(self.running) < self.slots:
             sequence = self.waiting[0]
-            if not sequence.done and self.running and not self._has_room_for(sequence):
+            if not sequence.done and self.running and self._must_wait(sequence):
                 self._short_of_memory = sequence
                 return
             self.waiting.popleft()
             if not sequence.done:
                 self._start(sequence)
 
-    def _has_room_for(self, sequence: Sequence) -> bool:
+    def _must_wait(self, sequence: Sequence) -> bool:
+        """Whether it needs memory that others hold. One that could never fit is failed at once."""
         if sequence is self._short_of_memory:
-            return False
-        return self.memory.fit_together([*self.running, sequence])
+            return True
+        fits_now = self.memory.fit_together([*self.running, sequence])
+        return not fits_now and self.memory.could_hold(sequence)
 
     def _start(self, sequence: Sequence) -> None:
         sequence.prefill_end = len(sequence.tokens)
