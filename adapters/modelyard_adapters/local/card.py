@@ -31,6 +31,19 @@ def stated_context(config: JSON) -> int:
     return next(stated, IMPLIED_CONTEXTS.get(config.get("model_type", ""), UNSTATED_CONTEXT))
 
 
+def stated_ends(*configs: JSON) -> set[int]:
+    """The end tokens of the first config that names any.
+
+    They are not merged, and the order matters: a vision model's inner config may lack the turn's
+    end.
+    """
+    return next(filter(None, (token_ids(config.get("eos_token_id")) for config in configs)), set())
+
+
+def token_ids(value: int | list[int] | None) -> set[int]:
+    return {value} if isinstance(value, int) else set(value or ())
+
+
 def read_card(folder: Path, size: int, kind: Kind, context_length: int | None = None) -> ModelCard:
     """`size` is that of the weights, which need not be in the folder."""
     config = read_config(folder)

@@ -29,19 +29,6 @@ def read_json(path: Path) -> JSON:
     return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
-def stated_ends(*configs: JSON) -> set[int]:
-    """The end tokens of the first config that names any.
-
-    They are not merged, and the order matters: a vision model's inner config may lack the turn's
-    end.
-    """
-    return next(filter(None, (token_ids(config.get("eos_token_id")) for config in configs)), set())
-
-
-def token_ids(value: int | list[int] | None) -> set[int]:
-    return {value} if isinstance(value, int) else set(value or ())
-
-
 class ModelSource:
     """The folder or hub repository that a model's settings name."""
 

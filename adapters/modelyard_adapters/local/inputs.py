@@ -6,10 +6,10 @@ from typing import Any
 from modelyard_adapters.calls import Kind
 from modelyard_adapters.contract import Job, ModelInfo, Prompt
 from modelyard_adapters.errors import ContextExceeded, InvalidRequest, Unsupported
-from modelyard_adapters.local.card import stated_context
+from modelyard_adapters.local.card import stated_context, stated_ends, token_ids
 from modelyard_adapters.local.checkpoints import token_positions
 from modelyard_adapters.local.grammar import Grammar, Grammars
-from modelyard_adapters.local.hub import read_json, stated_ends, token_ids
+from modelyard_adapters.local.hub import read_json
 from modelyard_adapters.local.images import ImageProcessor, Vision
 from modelyard_adapters.local.options import LocalOptions
 from modelyard_adapters.local.sampling import SamplingParams

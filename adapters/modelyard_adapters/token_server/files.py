@@ -7,9 +7,9 @@ from typing import Any
 
 import tokenizers
 
-from modelyard_adapters.local.card import expected_info, read_config
+from modelyard_adapters.local.card import expected_info, read_config, stated_ends
 from modelyard_adapters.local.failures import unloadable
-from modelyard_adapters.local.hub import download, read_json, stated_ends
+from modelyard_adapters.local.hub import download, read_json
 from modelyard_adapters.local.tokenizer import Tokenizer
 from modelyard_adapters.tasks import JSON
 
