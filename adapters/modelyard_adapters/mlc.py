@@ -34,11 +34,7 @@ from modelyard_adapters.isolation.settings import DeviceSettings
 from modelyard_adapters.local.adapter import until_end
 from modelyard_adapters.local.card import expected_info
 from modelyard_adapters.local.failures import as_load_failure, unloadable, unloaded
-from modelyard_adapters.local.hub import (
-    download,
-    downloaded_since,
-    read_json,
-)
+from modelyard_adapters.local.hub import download, downloaded_since, read_json
 from modelyard_adapters.settings import Source
 from modelyard_adapters.tasks import JSON
 

@@ -23,12 +23,7 @@ from modelyard_adapters.llama_cpp.sharing import SharedContext
 from modelyard_adapters.llama_cpp.slots import Slots
 from modelyard_adapters.llama_cpp.vocabulary import IMAGE_MARKER, Mixed, Vocabulary
 from modelyard_adapters.remote.client import PROBE_SECONDS, Events, Remote
-from modelyard_adapters.remote.failures import (
-    PARSE_ERRORS,
-    expecting,
-    probing,
-    restarted,
-)
+from modelyard_adapters.remote.failures import PARSE_ERRORS, expecting, probing, restarted
 from modelyard_adapters.remote.retrieval import RemoteReranker, fetch_embeddings
 from modelyard_adapters.remote.sampling import discouraged
 from modelyard_adapters.spellings import find_fill_tokens
@@ -80,7 +75,7 @@ class LlamaCpp(PromptAdapter):
             self._reranker = RemoteReranker(self._remote, "/v1/rerank")
             self._constraints = Constraints(self._remote, self._vocabulary)
             context_length = props["default_generation_settings"]["n_ctx"]
-            self._context = SharedContext(context_length, self._run, self.tokenize)
+            self._sharing = SharedContext(context_length, self._run, self.tokenize)
             return ModelInfo(
                 slots=self._slot_count or props["total_slots"],
                 context_length=context_length or None,
@@ -108,7 +103,7 @@ class LlamaCpp(PromptAdapter):
 
     async def probe(self) -> Mapping[str, float]:
         statistics = await self._read_statistics(await self._current_props())
-        return statistics | self._context.statistics()
+        return statistics | self._sharing.statistics()
 
     async def _read_statistics(self, props: JSON) -> dict[str, float]:
         # These wait for the server's current step, so their silence is no sign of ill health.
@@ -129,7 +124,7 @@ class LlamaCpp(PromptAdapter):
         self._vocabulary.check(job.sampling.logit_bias or (), "logit_bias")
         if stop_tokens := job.sampling.stop_token_ids:
             job = await self._allow_stop_tokens(job, stop_tokens)
-        async with aclosing(self._context.run(job)) as outputs:
+        async with aclosing(self._sharing.run(job)) as outputs:
             yield outputs
 
     @asynccontextmanager
@@ -193,9 +188,8 @@ class LlamaCpp(PromptAdapter):
     async def _rerank(self, call: Rerank) -> Scores:
         # The server puts the texts into a language model's prompt, and then finds control tokens.
         texts = (text[:_RERANKED_CHARACTERS] for text in (call.query, *call.documents))
-        query, *documents = await asyncio.to_thread(
-            list, map(self._vocabulary.break_controls, texts)
-        )
+        harmless = map(self._vocabulary.break_controls, texts)
+        query, *documents = await asyncio.to_thread(list, harmless)
         if most := call.max_tokens_per_doc:
             documents = [await self._vocabulary.cut(document, most) for document in documents]
         return await self._reranker.rerank(query, documents, {})

@@ -6,11 +6,7 @@ from modelyard_adapters.contract import End, Job, Output, Piece, Start
 from modelyard_adapters.errors import ContextExceeded
 from modelyard_adapters.events import Logprob
 from modelyard_adapters.remote.client import Events
-from modelyard_adapters.remote.failures import (
-    broke_off,
-    malformed,
-    parsing_reply,
-)
+from modelyard_adapters.remote.failures import broke_off, malformed, parsing_reply
 from modelyard_adapters.remote.sampling import llama_seed, read_logprob, unscored_drafts
 from modelyard_adapters.tasks import JSON, PENALTY_WINDOW, Sampling
 

@@ -67,7 +67,7 @@ class ManagedLlamaCpp(LlamaCpp):
             await self.close()
             raise
         if self._options.is_shared:
-            self._context.assume_shared(self._options.tokens or 0)
+            self._sharing.assume_shared(self._options.tokens or 0)
         return info
 
     async def close(self) -> None:

@@ -5,11 +5,7 @@ from collections.abc import AsyncGenerator, Iterator
 from modelyard_adapters.events import Event, Finish, Logprob, Reasoning, Text, Usage
 from modelyard_adapters.openai.calls import Calls
 from modelyard_adapters.remote.client import Events
-from modelyard_adapters.remote.failures import (
-    broke_off,
-    malformed,
-    parsing_reply,
-)
+from modelyard_adapters.remote.failures import broke_off, malformed, parsing_reply
 from modelyard_adapters.remote.sampling import read_logprob, unscored_drafts
 from modelyard_adapters.tasks import JSON
 

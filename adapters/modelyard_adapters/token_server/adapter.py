@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from modelyard_adapters.calls import Call, Embeddings, Kind, R, Rerank
 from modelyard_adapters.contract import Job, ModelCard, ModelInfo, Output, Prompt, PromptAdapter
-from modelyard_adapters.errors import (
-    ContextExceeded,
-    EngineDown,
-    EngineError,
-    InvalidRequest,
-)
+from modelyard_adapters.errors import ContextExceeded, EngineDown, EngineError, InvalidRequest
 from modelyard_adapters.remote.failures import (
     expecting,
     is_not_found,
