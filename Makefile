@@ -22,7 +22,7 @@ SERVERS := .cache/engines/vllm/ready .cache/engines/sglang/ready
 # The tests start hundreds of Python processes, which would each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-lowest test-llama-newest lint soak record-engines
+.PHONY: run test test-quick test-slow test-lowest test-llama-newest lint soak record-engines
 .PHONY: bench bench-engines bench-retrieval bench-servers bench-agent bench-cluster
 .PHONY: gpu-wheels gpu-check
 
@@ -32,6 +32,10 @@ run: .venv/has-$(ENGINE)
 # A file's tests share their servers, so each file stays with one worker.
 test: lint .cache/tools/ready
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+# Many of these wait on timers, so they take more workers than there are cores.
+test-quick: .venv/has-dev
+	$(BIN)/pytest --numprocesses 4 --dist loadfile -m 'not real and not slow'
 
 test-slow: .venv/has-dev .venv/has-mlx-vision .cache/tools/ready .cache/agents/ready
 test-slow: .cache/ollama/ready .cache/libraries/ready .cache/cluster/ready $(SERVERS)

@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,14 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
 )
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick tests don't import a file of real ones, since that would bring in the engines."""
+    if config.option.markexpr.startswith("not real") and collection_path.match("test_*.py"):
+        source = collection_path.read_text("utf-8")
+        return bool(re.search(r"^pytestmark = \[?\s*pytest.mark.real", source, re.M)) or None
+    return None
 
 
 @pytest.fixture(scope="module", autouse=True)

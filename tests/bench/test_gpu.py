@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.parts.programs import ROOT
+
+pytestmark = pytest.mark.real
 
 
 def test_the_gpu_benchmark_runs_at_a_tiny_size_on_the_cpu():

@@ -85,6 +85,7 @@ def test_the_flags_key_is_an_admin_unless_the_file_says_otherwise(tmp_path):
         assert [key.admin for key in config.keys] == admins
 
 
+@pytest.mark.real
 async def test_check_prints_each_replica_and_fails_if_one_is_down(tmp_path):
     async with FakeLlama() as up, FakeLlama() as down:
         path = write_config(tmp_path / "yard.yaml", {"chat": on(up, down)})
@@ -98,6 +99,7 @@ async def test_check_prints_each_replica_and_fails_if_one_is_down(tmp_path):
     assert (result.returncode, down.url in result.stderr) == (1, True)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -114,16 +116,19 @@ async def test_a_mistake_is_a_message_and_no_traceback(arguments, status, messag
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.real
 async def test_a_port_in_use_is_a_message():
     async with FakeLlama() as engine:
         result = await run("serve", "--llama-api", engine.url, "--port", engine.port)
     assert (result.returncode, "Try --host or --port" in result.stderr) == (2, True)
 
 
+@pytest.mark.real
 def test_the_old_proxys_port_is_the_default_with_its_flag():
     assert configure(parse(["serve", "--llama-api", "http://127.0.0.1:1"])).server.port == 8081
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("flags", "prompt"),
     [
@@ -178,6 +183,7 @@ async def test_serving_a_model_prints_a_curl_line_that_works(source):
     assert reply["choices"][0]["message"]["content"]
 
 
+@pytest.mark.real
 def test_ctrl_c_does_not_wait_for_a_download(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as hub:
         hub.settimeout(60)

@@ -14,6 +14,8 @@ from modelyard.telemetry import log_queue
 from tests.parts.gateway import write_config
 from tests.parts.programs import ROOT, free_port
 
+pytestmark = pytest.mark.real
+
 NOISY = """
 import asyncio, logging, sys
 from modelyard.cli.output import queued_output

@@ -57,6 +57,7 @@ async def test_a_file_that_is_still_being_written_is_waited_for(watched, monkeyp
     assert watched.changes == [b"second"]
 
 
+@pytest.mark.real
 async def test_a_config_maps_swap_reloads_and_a_bad_file_is_outlived(tmp_path):
     async with FakeLlama() as engine:
 

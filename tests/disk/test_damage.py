@@ -13,6 +13,8 @@ from tests.parts import architectures
 from tests.parts.gateway import until
 from tests.parts.local import noise
 
+pytestmark = pytest.mark.real
+
 
 def rewrite(change):
     return lambda path, _: path.write_bytes(change(path.read_bytes()))

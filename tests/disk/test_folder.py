@@ -6,6 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from safetensors import safe_open
 
 from modelyard_adapters.local.disk import format
@@ -49,6 +50,7 @@ def test_version_1_names_and_checks_its_files_like_this(tmp_path):
     )
 
 
+@pytest.mark.real
 async def test_version_1_lays_out_a_transformers_state_like_this(tmp_path):
     await once(tmp_path, architectures.folder("qwen3_5_text"))
     metadata, shapes = header(files(tmp_path, "checkpoint")[0])

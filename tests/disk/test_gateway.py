@@ -11,6 +11,8 @@ from tests.parts import architectures, tiny
 from tests.parts.gateway import command, serving, write_config
 from tests.parts.local import noise
 
+pytestmark = pytest.mark.real
+
 BODY = {"prompt": noise(600), "max_tokens": 6, "temperature": 0, "ignore_eos": True}
 
 

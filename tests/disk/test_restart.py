@@ -16,6 +16,8 @@ from tests.parts import architectures, tiny
 from tests.parts.gateway import until
 from tests.parts.local import noise
 
+pytestmark = pytest.mark.real
+
 CHECKPOINT = len(PROMPT) - UNSETTLED_TAIL
 FAMILIES = [
     ("transformers", "llama", WHOLE_BLOCKS),

@@ -76,6 +76,7 @@ async def test_sighup_reloads(process):
     assert (await http.get("/v1/models")).json()["data"][0]["id"] == "renamed"
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("hangs", [False, True])
 async def test_sigterm_fails_ready_drains_for_the_grace_period_and_exits_0(process, hangs):
     service, engine, http, _ = process

@@ -43,6 +43,7 @@ async def look_up_with_no_descriptors():
             await asyncio.gather(known.close(), new.close())
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 def test_a_name_that_cannot_be_looked_up_for_want_of_descriptors_is_no_outage(loop):
     """The limit holds for a whole process, so this takes one of its own."""

@@ -193,6 +193,7 @@ async def test_one_quiet_request_does_not_cost_the_others_their_engine(parrot, m
         assert parrot.journal == ["+a"]
 
 
+@pytest.mark.real
 async def test_a_step_that_hangs_in_process_leaves_the_replica_down_until_it_returns():
     config = {"adapter": "transformers", "model": str(tiny.folder()), "device": "cpu"}
     returned = threading.Event()

@@ -231,6 +231,7 @@ async def test_the_python_api_has_all_of_it(engine, tmp_path):
     await asyncio.to_thread(use)
 
 
+@pytest.mark.real
 def test_a_gateway_that_uses_neither_imports_neither_the_inspector_nor_opentelemetry():
     script = """
 import sys, modelyard, modelyard.cli.serve

@@ -121,6 +121,7 @@ def test_the_arguments_are_those_of_http(arguments, body, not_taken):
     assert arguments.__annotations__.keys() == http | {"request_id", "max_completion_tokens"}
 
 
+@pytest.mark.real
 def test_the_overloads_give_callers_their_types(tmp_path):
     program = """
 from modelyard import Engine

@@ -18,6 +18,8 @@ from tests.local.fake_runner import KINDS, FakeRunner, sequence_for
 from tests.parts import tiny
 from tests.parts.local import job, run
 
+pytestmark = pytest.mark.real
+
 
 class FakeAdapter(LocalAdapter):
     extra, modules = "fake", ()

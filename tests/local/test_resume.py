@@ -7,6 +7,8 @@ from tests.adapters.driving import loaded
 from tests.parts import tiny
 from tests.parts.local import assert_resumes, job, noise, run
 
+pytestmark = pytest.mark.real
+
 FORM = {
     "type": "object",
     "properties": {"the name": {"enum": ["quick 🦊", "lazy 🦊"]}, "user": {"type": "boolean"}},

@@ -10,6 +10,8 @@ from modelyard_adapters.local.tokenizer import Tokenizer
 from tests.parts import models as real
 from tests.parts import tiny
 
+pytestmark = pytest.mark.real
+
 
 def sentencepiece():
     """Shaped like Llama 2's: a BOS, a space before the first word, and bytes as a fallback."""
@@ -115,7 +117,6 @@ def test_forced_text_gets_no_space_from_sentencepiece(tokenizer):
     assert forced.decode() == '{"hi": "é</s>"}'
 
 
-@pytest.mark.real
 @pytest.mark.parametrize(
     ("model", "control"), [(real.CHAT, "<|im_end|>"), ("google/flan-t5-small", "</s>")]
 )

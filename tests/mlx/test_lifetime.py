@@ -108,16 +108,17 @@ async def test_closing_returns_the_memory_and_the_threads():
         thread = await adapter.worker.call(threading.current_thread)
         await adapter.close()
         await asyncio.to_thread(thread.join)
-        # The event loop's pool of threads grows as it likes, and is no leak.
-        pooled = sum(thread.name.startswith("asyncio") for thread in threading.enumerate())
-        readings.append(process.num_threads() - pooled)
+        # The event loop's pool of threads grows as it likes, and is no leak. The model's thread
+        # may be listed for a moment after it has been joined.
+        known = [thread, *(t for t in threading.enumerate() if t.name.startswith("asyncio"))]
+        readings.append({t.id for t in process.threads()} - {t.native_id for t in known})
     weights = await adapter.weigh()
     assert held[0] - mx.get_active_memory() >= 0.99 * weights
     assert mx.get_cache_memory() < 2**20
     if sys.platform == "linux":
         assert held[1] - process.memory_info().rss >= 0.95 * weights
     # MLX itself leaves one idle thread behind for each thread that has used it.
-    assert readings[1] <= readings[0] + 1
+    assert len(readings[1]) <= len(readings[0]) + 1
 
 
 async def test_a_quantized_checkpoint_is_served_in_another_dtype(tmp_path):

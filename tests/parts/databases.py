@@ -7,7 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -54,7 +54,8 @@ class PostgresServer:
         pid = (self._folder / "data/postmaster.pid").read_text().split()[0]
         server = psutil.Process(int(pid))
         for process in (server, *server.children()):
-            process.send_signal(number)
+            with suppress(psutil.NoSuchProcess):  # a connection has closed
+                process.send_signal(number)
 
     def _run(self, name, *arguments):
         command = [program(name), *arguments, "--pgdata=data"]

@@ -57,6 +57,7 @@ async def test_an_upstreams_error_is_censored(adapter, status, monkeypatch):
     assert [secret for secret in SECRETS if secret in shown] == []
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("adapter", ["llama.cpp", "transformers", "mlx", "mlc"])
 async def test_a_model_that_cant_load_keeps_its_path_to_itself(adapter, tmp_path):
     (folder := tmp_path / "private").mkdir()

@@ -15,6 +15,8 @@ from tests.parts.programs import Service, free_port
 from tests.released.observations import CHAT, bearer
 from tests.released.releases import FOLDER, each, lost, read
 
+pytestmark = pytest.mark.real
+
 MODELYARD = [sys.executable, "-m", "modelyard"]
 
 

@@ -13,6 +13,8 @@ from tests.parts.gateway import HELLO, on, serving
 from tests.parts.local import loaded
 from tests.retrieval import checkpoints
 
+pytestmark = pytest.mark.real
+
 BODY = {"messages": HELLO, "prompt": "a", "input": "a", "query": "a", "documents": ["a"]}
 ROUTES = {
     "text": "/v1/chat/completions",

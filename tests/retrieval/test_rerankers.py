@@ -16,6 +16,8 @@ from tests.parts import tiny
 from tests.parts.local import loaded
 from tests.retrieval import checkpoints
 
+pytestmark = pytest.mark.real
+
 QUERY = "the quick fox"
 DOCUMENTS = ["the lazy dog", "the lazy dog!", "", "Ünïcode 😀 jumps over", "brown " * 40]
 

@@ -16,8 +16,9 @@ from tests.stored import forecaster
 from tests.stored.calls import WEATHER, in_memory
 from tests.stored.forecaster import ANSWERS, QUESTIONS, SKIES
 
+pytestmark = pytest.mark.real
 
-@pytest.mark.real
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has network namespaces")
 def test_the_vercel_ai_sdk_at_its_defaults(tmp_path):

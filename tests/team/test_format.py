@@ -81,6 +81,7 @@ def assert_present_format(database):
     engine.dispose()
 
 
+@pytest.mark.real
 def test_gateways_that_start_together_migrate_once(database):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     line = [sys.executable, "-c", OPEN_ON_CUE, database.location]
@@ -144,6 +145,7 @@ async def test_the_database_can_t_change_in_a_reload(gateway, tmp_path):
         await gateway.daemon.app.reload()
 
 
+@pytest.mark.real
 async def test_without_a_database_nothing_is_opened_before_it_is_needed():
     script = "import sys, modelyard.cli.serve; sys.exit('sqlalchemy' in sys.modules)"
     finished = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", script])

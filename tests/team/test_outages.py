@@ -86,6 +86,7 @@ async def test_a_gateway_that_starts_without_its_database_lets_in_only_the_file_
         assert await status_of(gateway, None) == 401
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
 async def test_usage_outlives_a_signal(gateway, database, engine, tmp_path, number):
     path = tmp_path / "yard.yaml"

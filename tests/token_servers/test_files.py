@@ -12,6 +12,8 @@ from modelyard_adapters.token_server import files
 from tests.local.test_tokenizer import sentencepiece
 from tests.parts import models, tiny
 
+pytestmark = pytest.mark.real
+
 TEXT = "Fish & chips, 12 € <|im_end|> then\n\n  more 🦊"
 
 
@@ -25,7 +27,6 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.real
 @pytest.mark.parametrize("model", [models.CHAT, models.VISION, models.EMBEDDING, models.BASE])
 def test_real_models_are_read_as_transformers_reads_them(model):
     found, original = files.read(files.fetch(model)), AutoTokenizer.from_pretrained(model)
@@ -37,7 +38,6 @@ def test_real_models_are_read_as_transformers_reads_them(model):
         assert found.tokenizer.special_tokens["eos_token"] == original.eos_token
 
 
-@pytest.mark.real
 def test_no_weights_are_downloaded_and_neither_torch_nor_transformers_is_imported(tmp_path):
     script = (
         "import sys, huggingface_hub.constants as hub; hub.HF_HUB_CACHE = sys.argv[1];"

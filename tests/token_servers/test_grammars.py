@@ -19,6 +19,8 @@ from tests.adapters.test_llama_remainder import dump, is_whole
 from tests.adapters.test_llama_schemas import CASES
 from tests.parts import cpu_servers
 
+pytestmark = pytest.mark.real
+
 PATTERNS = {
     "(yes|no| maybe so)": (["yes", " maybe so"], ["ye", "yess"]),
     '("a|\\\\b)\n🦊\t': (['"a\n🦊\t', "\\b\n🦊\t"], ['"a\n']),

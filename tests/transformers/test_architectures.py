@@ -11,6 +11,8 @@ from modelyard_adapters.transformers.runner import CPU_PREFILL_CHUNK
 from tests.parts import architectures
 from tests.parts.local import drafting, expected_text, job, loaded, noise, run, together
 
+pytestmark = pytest.mark.real
+
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 LONG = 300
 

@@ -12,6 +12,8 @@ from tests.adapters.driving import Result
 from tests.parts import tiny
 from tests.parts.local import job, loaded, noise, run, together
 
+pytestmark = pytest.mark.real
+
 ENDLESS = {"max_tokens": None, "ignore_eos": True}
 POISON = 7
 FORM = {

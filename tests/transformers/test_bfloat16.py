@@ -17,6 +17,8 @@ from tests.adapters import test_contract as suite
 from tests.adapters.driving import loaded
 from tests.parts import local, tiny
 
+pytestmark = pytest.mark.real
+
 globals().update({key: test for key, test in vars(suite).items() if key.startswith("test_")})
 
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")

@@ -9,7 +9,10 @@ from modelyard_adapters.errors import OutOfMemory
 from tests.parts import tiny
 from tests.parts.local import expected_text, loaded, noise, run
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+]
 
 EVERYTHING = {
     "temperature": 1,

@@ -11,6 +11,8 @@ from tests.parts import models, tiny
 from tests.parts.local import loaded, run
 from tests.retrieval import checkpoints
 
+pytestmark = pytest.mark.real
+
 TEXTS = ["Hello", "A rather longer sentence, with Ünïcode 😀 and [SEP].", " two\nlines ", "a " * 99]
 
 
@@ -20,7 +22,6 @@ async def minilm():
         yield adapter
 
 
-@pytest.mark.real
 async def test_vectors_match_sentence_transformers(minilm):
     reference = SentenceTransformer(str(models.folder(models.EMBEDDING)), device="cpu")
     ids = reference.tokenizer(TEXTS).input_ids
@@ -29,7 +30,6 @@ async def test_vectors_match_sentence_transformers(minilm):
     assert result.tokens == sum(map(len, [*ids, ids[0]]))
 
 
-@pytest.mark.real
 @pytest.mark.parametrize(
     ("text", "error"),
     [("a " * 255, ContextExceeded), ((10**6,), InvalidRequest), ((), InvalidRequest)],
@@ -40,7 +40,6 @@ async def test_bad_input_is_refused(minilm, text, error):
         await minilm.embed(["fine", text])
 
 
-@pytest.mark.real
 async def test_each_kind_of_model_refuses_the_other_kind_of_work(minilm, adapter):
     with pytest.raises(Unsupported):
         await run(minilm, "Hello")

@@ -8,6 +8,8 @@ from transformers import AutoTokenizer
 from tests.parts import models, tiny
 from tests.parts.local import expected_text, loaded, noise, run
 
+pytestmark = pytest.mark.real
+
 
 async def test_a_model_that_cannot_batch():
     folder, prompt = tiny.folder("bloom"), noise(300)
@@ -18,7 +20,6 @@ async def test_a_model_that_cannot_batch():
     assert [(each.text, each.start.cached_tokens) for each in replies] == [(expected, 0)] * 2
 
 
-@pytest.mark.real
 async def test_a_real_model():
     folder = models.folder()
     tokenizer = AutoTokenizer.from_pretrained(folder)

@@ -16,6 +16,8 @@ from modelyard_adapters.transformers import packing
 from tests.parts import models, tiny
 from tests.parts.local import assert_resumes, job, loaded, run
 
+pytestmark = pytest.mark.real
+
 ASK = "<|im_start|>User:{}<end_of_utterance>\nAssistant:".format
 
 
@@ -39,7 +41,6 @@ def small_vlm(tmp_path_factory):
     return folder
 
 
-@pytest.mark.real
 async def test_a_real_model_sees_and_keeps_to_a_schema():
     images = (picture("red", low_detail=True),)
     prompt = ASK("<image>What colour is this?")
@@ -53,7 +54,6 @@ async def test_a_real_model_sees_and_keeps_to_a_schema():
     assert held.start.cached_tokens == held.start.prompt_tokens - 1
 
 
-@pytest.mark.real
 async def test_images_in_a_batch_give_what_generate_does_and_are_cached_by_content(small_vlm):
     prompt, options = ASK("<image>and<image>Which?"), {"do_image_splitting": False}
     pairs = [(picture("red"), picture("blue")), (picture("red"), picture("green"))]
@@ -71,7 +71,6 @@ async def test_images_in_a_batch_give_what_generate_does_and_are_cached_by_conte
     assert 64 < other.start.cached_tokens < 128 < again.start.cached_tokens
 
 
-@pytest.mark.real
 async def test_what_the_processor_is_given(small_vlm):
     async with loaded(small_vlm) as adapter:
 
@@ -90,7 +89,6 @@ async def test_what_the_processor_is_given(small_vlm):
         assert np.array_equal(*(span.load()["pixel_values"] for (span,) in seen))
 
 
-@pytest.mark.real
 @pytest.mark.parametrize("batches", [True, False])
 async def test_a_reply_about_an_image_resumes(small_vlm, monkeypatch, batches):
     if not batches:

@@ -17,6 +17,8 @@ from tests.parts import models, tiny
 from tests.parts.local import expected_text, loaded, noise, run, unloaded
 from tests.parts.programs import ROOT
 
+pytestmark = pytest.mark.real
+
 OWN_CODE = """
 from transformers import LlamaConfig, LlamaForCausalLM
 class OwnConfig(LlamaConfig):
@@ -56,7 +58,6 @@ print(*{"torch", "transformers", "numpy", "llguidance", "huggingface_hub"} & sys
     assert python(code).split() == []
 
 
-@pytest.mark.real
 def test_closing_returns_the_memory_that_weighing_foretold():
     taken, kept, foretold = map(int, python(MEASURE).split())
     assert foretold * 0.9 < taken < foretold * 1.5
@@ -158,7 +159,6 @@ async def test_closing_does_not_wait_for_a_load(monkeypatch):
     assert worker.engine is None
 
 
-@pytest.mark.real
 async def test_a_base_model_has_no_template_and_its_own_context():
     async with loaded(models.BASE) as adapter:
         info = adapter.engine.info

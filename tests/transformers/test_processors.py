@@ -10,6 +10,8 @@ from tests.parts import tiny
 from tests.parts.local import loaded, run
 from tests.transformers.test_images import picture
 
+pytestmark = pytest.mark.real
+
 IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 QWEN = {"processor_class": "Qwen2VLProcessor", "image_processor_type": "Qwen2VLImageProcessor"}
 

@@ -13,6 +13,8 @@ from modelyard_adapters.errors import EngineDown
 from tests.parts import tiny
 from tests.parts.local import loaded, run, unloaded
 
+pytestmark = pytest.mark.real
+
 FP8 = {"quant_method": "fp8", "weight_block_size": [16, 16]}
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU keeps them packed")
 

@@ -13,6 +13,8 @@ from tests.parts.architectures import WIDE_TOKEN, wide
 from tests.parts.gateway import serving, until
 from tests.parts.local import expected_text, job, loaded, noise, run, together
 
+pytestmark = pytest.mark.real
+
 SHORT = {"max_tokens": 2, "ignore_eos": True}
 
 

@@ -12,6 +12,8 @@ from modelyard_adapters.transformers.sampler import Sampler
 from tests.parts import tiny
 from tests.parts.local import loaded, noise, run
 
+pytestmark = pytest.mark.real
+
 LOGITS = torch.tensor([0.5, 0.3, 0.15, 0.05]).log() + 2
 
 

@@ -11,10 +11,11 @@ from modelyard_adapters.errors import Unsupported
 from tests.parts import tiny
 from tests.parts.local import assert_resumes, job, loaded, run
 
+pytestmark = pytest.mark.real
+
 T5 = "google/flan-t5-small"
 
 
-@pytest.mark.real
 async def test_an_encoder_decoder_answers_as_it_does_in_transformers():
     question = "Translate to German: The house is small."
     async with loaded(T5) as adapter:

@@ -5,6 +5,8 @@ import pytest
 from tests.parts import architectures
 from tests.parts.local import drafting, job, loaded, noise, together
 
+pytestmark = pytest.mark.real
+
 LIST = {"type": "array", "items": {"enum": ["fox", "dog"]}, "minItems": 6, "maxItems": 9}
 REQUESTS = {
     "seed": {"temperature": 1.5, "seed": 7, "top_p": 0.95},

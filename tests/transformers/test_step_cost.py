@@ -9,6 +9,8 @@ from modelyard_adapters.transformers import packing
 from tests.parts import architectures
 from tests.parts.local import drafting, job, loaded, noise, together
 
+pytestmark = pytest.mark.real
+
 STEPS = 8
 # Rows differ in every way that sampling has a step for.
 ROWS = [

@@ -20,6 +20,8 @@ from tests.parts import vision
 from tests.parts.local import job, loaded, run, together
 from tests.parts.vision import BETWEEN, FIRST, OPENING, SAME_SIZE, SECOND, turns
 
+pytestmark = pytest.mark.real
+
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 CHUNK = 48
 SHORT = {"max_tokens": 5, "ignore_eos": True, "logprobs": 0}
