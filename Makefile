@@ -35,7 +35,7 @@ test: lint .cache/tools/ready
 
 # Many of these wait on timers, so they take more workers than there are cores.
 test-quick: .venv/has-dev
-	$(BIN)/pytest --numprocesses 4 --dist loadfile -m 'not real and not slow'
+	$(BIN)/pytest --numprocesses 4 --dist loadfile -m 'not real and not slow and not hypothesis'
 
 test-slow: .venv/has-dev .venv/has-mlx-vision .cache/tools/ready .cache/agents/ready
 test-slow: .cache/ollama/ready .cache/libraries/ready .cache/cluster/ready $(SERVERS)
