@@ -13,6 +13,7 @@ from modelyard.protocols.completions import CompletionsExchange
 from modelyard.protocols.messages import MessagesExchange
 from modelyard.protocols.tokenize import TokensBody, tokenize_request
 from modelyard.routing.model import Model
+from modelyard.routing.profile import Capability
 from modelyard.server.access import Level
 from modelyard.server.replies import ReplyRoutes
 from modelyard.server.route import HttpContext, Route, json_response
@@ -92,4 +93,5 @@ class Api(ReplyRoutes[Exchange]):
             "owned_by": "modelyard",
             "kind": known.kind,
             "context_length": known.context_length,
+            "takes_images": model.profile and model.profile.can(Capability.SEE),
         }

@@ -21,7 +21,7 @@ from modelyard.server.keys import changes
 from modelyard.server.keys.keyring import Identity
 from modelyard.server.route import HttpContext, Route, json_response
 from modelyard.store import Database
-from modelyard_adapters.errors import InvalidRequest
+from modelyard_adapters.errors import InvalidRequest, ModelyardError
 from modelyard_adapters.tasks import JSON
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ class KeyRoutes:
             _describe(identity) | {"last_used": _iso(last_uses.get(identity.id))}
             for identity in self._keyring.identities
         ]
-        return json_response({"data": keys})
+        refusal = self._why_read_only()
+        return json_response({"data": keys, "read_only": refusal and refusal.message})
 
     async def _create(self, http: HttpContext) -> web.StreamResponse:
         self._require_store()
@@ -110,15 +111,20 @@ class KeyRoutes:
         return await asyncio.shield(change_and_log())  # A client that leaves is logged too.
 
     def _require_store(self) -> None:
+        if refusal := self._why_read_only():
+            raise refusal
+
+    def _why_read_only(self) -> ModelyardError | None:
         if not self._database.durable:
-            raise InvalidRequest(
+            return InvalidRequest(
                 "Keys are made and changed in a database. Set server.database in the config."
             )
         if self._access.keyless:
-            raise Forbidden(
+            return Forbidden(
                 "A gateway without keys can't make one, since anyone could. Give it an admin key "
                 "first, with --api-key or in the config (see `modelyard keygen`)."
             )
+        return None
 
     def _stored_name(self, http: HttpContext) -> str:
         name = http.request.match_info["name"]
