@@ -7,6 +7,7 @@ import os
 
 from PIL import Image
 
+GREETING = ["Hello", ",", " world", "!"]
 OBJECT = {"type": "object", "properties": {"a": {"type": "string"}}}
 WEATHER = {"name": "weather", "parameters": OBJECT}
 TOOL = {"type": "function", "function": WEATHER}

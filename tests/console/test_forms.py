@@ -11,8 +11,7 @@ from playwright.async_api import expect
 from tests.console.driving import KEYS
 from tests.console.samples import TOOL, drop, run_in_shell
 from tests.parts import models
-from tests.parts.fake_llama import FakeLlama
-from tests.parts.gateway import HELLO, on, serving
+from tests.parts.gateway import on, serving
 
 pytestmark = pytest.mark.real
 
@@ -36,21 +35,21 @@ async def answer(request):
 
 
 @pytest.fixture(scope="module")
-async def stack():
-    template = models.templates()["Qwen-Qwen3-0.6B"]
-    async with FakeLlama(template=template) as engine, RawTestServer(answer) as server:
+async def gateway(shared_engine):
+    async with RawTestServer(answer) as server:
         upstream = {"adapter": "openai", "model": "m", "url": str(server.make_url("/v1"))}
         kinds = ("embedding", "rerank", "transcription")
         config = {kind: upstream | {"kind": kind} for kind in kinds}
-        config |= {"chat": on(engine), "other": on(engine)}
+        config |= {name: on(shared_engine, read_ahead=False) for name in ("chat", "other")}
         config["unloaded"] = {"adapter": "transformers", "model": str(models.folder())}
-        async with serving(config, keys=KEYS, capture=20) as gateway:
-            yield gateway, engine
+        async with serving(config, keys=KEYS, capture=20) as running:
+            yield running
 
 
-async def replay(console, path, body):
-    script = "(detail) => document.dispatchEvent(new CustomEvent('replay', { detail }))"
-    await console.page.evaluate(script, {"path": path, "body": json.dumps(body)})
+async def replay(console, response):
+    """Open the request that got this response, and send it again."""
+    await console.page.evaluate(f"location.hash = 'requests/{response.headers['X-Request-Id']}'")
+    await console.press("Open in playground")
 
 
 async def rows(console, *patterns):
@@ -58,8 +57,7 @@ async def rows(console, *patterns):
 
 
 @pytest.mark.parametrize(("key", "marks"), [("admin-secret", 3), ("user-secret", 0)])
-async def test_the_prompt_tab_shows_what_the_engine_got(stack, console, key, marks):
-    gateway, engine = stack
+async def test_the_prompt_tab_shows_what_the_engine_got(gateway, engine, console, key, marks):
     console.expect_status(403)
     await console.open(gateway, key)
     await console.ask("<b>Hi 😀")
@@ -69,8 +67,8 @@ async def test_the_prompt_tab_shows_what_the_engine_got(stack, console, key, mar
     await expect(text.locator("mark")).to_have_count(marks)
 
 
-async def test_each_kind_of_model_has_its_form(stack, console, tmp_path):
-    await console.open(stack[0], "user-secret")
+async def test_each_kind_of_model_has_its_form(gateway, console, tmp_path):
+    await console.open(gateway, "user-secret")
     await console.message.fill("A draft")
     await console.choose("embedding")
     await expect(console.page.get_by_label("Temperature")).to_be_hidden()
@@ -94,11 +92,11 @@ async def test_each_kind_of_model_has_its_form(stack, console, tmp_path):
     await console.press("Transcribe")
     await expect(console.panel).to_have_text("/v1/audio/translations spoken")
     await console.view("curl")
-    printed = await run_in_shell(await console.panel.locator("pre").inner_text(), tmp_path)
+    printed = await run_in_shell(await console.panel.get_by_label("Command").inner_text(), tmp_path)
     assert json.loads(printed)["text"] == "/v1/audio/translations spoken"
 
     console.expect_status(400)
-    await console.page.route("**/audio/*", lambda route: route.fulfill(status=400))
+    await console.answer_once("/v1/audio/translations", status=400)
     await console.press("Transcribe")
     await expect(console.alert("HTTP 400")).to_be_visible()
     await expect(console.reply).to_be_visible()
@@ -109,8 +107,7 @@ async def test_each_kind_of_model_has_its_form(stack, console, tmp_path):
     await expect(console.page.get_by_role("textbox", name="Query")).to_have_value("Which?")
 
 
-async def test_a_replayed_chat_gives_the_engine_the_same_request_and_can_be_undone(stack, console):
-    gateway, engine = stack
+async def test_a_replayed_chat_is_the_same_request_and_can_be_undone(gateway, engine, console):
     called = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
     messages = [
         {"role": "system", "content": "Be brief."},
@@ -120,19 +117,21 @@ async def test_a_replayed_chat_gives_the_engine_the_same_request_and_can_be_undo
     ]
     body = {"model": "other", "messages": messages, "tools": [TOOL], "temperature": 0}
     body |= {"max_completion_tokens": 50, "seed": 2**53 + 1, "top_p": 0.5, "stream": False}
-    (await gateway.chat(**body)).raise_for_status()
+    body["metadata"] = {"2024": 'a " } \\', "2023": "b"}
+    sent = (await gateway.chat(**body)).raise_for_status()
     original = engine.requests[-1]
 
     await console.open(gateway, "admin-secret")
     await console.set(System_prompt="Mine")
     await console.ask("Earlier")
-    await replay(console, "/v1/chat/completions", body)
+    await replay(console, sent)
     log = console.page.get_by_role("log")
     await expect(log).to_contain_text(
         re.compile(r"<b>Weather\?.*weather\(\{\}\).*Rain.*first token")
     )
     assert engine.requests[-1] == original
     assert console.chats[-1]["model"] == "other"
+    assert list(console.chats[-1]["metadata"].items()) == list(body["metadata"].items())
 
     await console.press("Undo")
     await console.ask("Later")
@@ -141,8 +140,7 @@ async def test_a_replayed_chat_gives_the_engine_the_same_request_and_can_be_undo
     assert sent == ["Mine", "Earlier", "Hello, world!", "Later"]
 
 
-async def test_other_protocols_are_replayed_as_json(stack, console):
-    gateway, engine = stack
+async def test_other_protocols_are_replayed_as_json(gateway, engine, console):
     await console.open(gateway, "admin-secret")
     for path, body in {
         "/v1/messages": {"messages": [{"role": "user", "content": "One"}], "max_tokens": 9},
@@ -154,7 +152,7 @@ async def test_other_protocols_are_replayed_as_json(stack, console):
         },
         "/api/generate": {"prompt": "Four"},
     }.items():
-        await replay(console, path, {"model": "chat", **body})
+        await replay(console, await gateway.http.post(path, json={"model": "chat", **body}))
         await expect(console.page.get_by_role("heading", name=f"POST {path}")).to_be_visible()
         await expect(console.panel).to_contain_text('"Hello, world!"')
         await console.view("Prompt")
@@ -162,10 +160,10 @@ async def test_other_protocols_are_replayed_as_json(stack, console):
         assert await text.text_content() == engine.requests[-1]["prompt"]
 
     console.expect_status(400)
-    refused = {"model": "chat", "messages": HELLO, "tools": [{"type": "function"}]}
-    await replay(console, "/v1/chat/completions", refused)
+    await replay(console, await gateway.chat(model="chat", tools=[{"type": "function"}]))
     await expect(console.alert("tools")).to_be_visible()
     await console.press("Close")
     await expect(console.page.get_by_label("Tools")).to_be_empty()
-    await replay(console, "/v1/audio/transcriptions", {"model": "transcription"})
+    form = {"data": {"model": "transcription"}, "files": {"file": b"spoken"}}
+    await replay(console, await gateway.http.post("/v1/audio/transcriptions", **form))
     await expect(console.page.get_by_label("Recording", exact=True)).to_be_visible()

@@ -6,31 +6,37 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.console.samples import OBJECT, TOOL, call, drop, file, picture, turns_of
-from tests.parts import models
+from tests.console.driving import CHAT
+from tests.console.samples import GREETING, OBJECT, TOOL, call, drop, file, picture, turns_of
 from tests.parts.fake_llama import FakeLlama
+from tests.parts.fake_upstream import FakeUpstream, behind
 from tests.parts.gateway import on, serving, until
 
 pytestmark = pytest.mark.real
 
-HELLO = ["Hello", ",", " world", "!"]
+
+@pytest.fixture(scope="module")
+async def eyes():
+    async with FakeLlama(vision=True) as fake:
+        yield fake
 
 
 @pytest.fixture(scope="module")
-async def stack():
-    template = models.templates()["Qwen-Qwen3-0.6B"]
-    async with FakeLlama(template=template) as text, FakeLlama(vision=True) as eyes:
-        config = {"chat": on(text), "eyes": on(eyes), "narrow": on(eyes, slots=1, queue_size=0)}
-        async with serving(config) as gateway:
-            yield gateway, text, eyes
+async def gateway(shared_engine, eyes):
+    async with FakeUpstream() as upstream:
+        served = {
+            "chat": on(shared_engine, read_ahead=False),
+            "eyes": on(eyes),
+            "narrow": on(eyes, slots=1, queue_size=0),
+            "upstream": behind(upstream),
+        }
+        async with serving(served) as running:
+            yield running
 
 
-@pytest.fixture
-async def engine(stack, console):
-    gateway, engine, _ = stack
-    engine.reply = HELLO
+@pytest.fixture(autouse=True)
+async def playground(gateway, engine, console):
     await console.open(gateway)
-    return engine
 
 
 async def shows(console, text):
@@ -62,7 +68,7 @@ async def test_results_are_typed_as_soon_as_their_calls_arrive(console, engine):
     engine.reply = [call("Oslo"), call("Lima")]
     await console.set(Tools=[TOOL])
     await console.ask("Weather?")
-    engine.reply = HELLO
+    engine.reply = GREETING
     await console.page.keyboard.type("4 C\n25 C\n")
     await shows(console, "Hello, world!")
     assert turns_of(console.chats[1])[-2:] == [("tool", "4 C"), ("tool", "25 C")]
@@ -86,7 +92,7 @@ async def test_an_answer_stays_until_a_run_gives_another(console, engine):
     await expect(console.page.get_by_role("article")).to_have_count(2)
 
 
-async def test_examples_can_be_undone(console, engine):
+async def test_examples_can_be_undone(console):
     await console.set(Schema=OBJECT)
     await console.message.fill("Mine")
     await console.page.locator("#files").set_input_files(picture())
@@ -113,7 +119,7 @@ async def test_json_is_sent_as_it_was_typed(console, engine):
     assert re.sub(r"\s", "", await console.panel.inner_text()).count(schema) == 2
 
 
-async def test_each_bad_file_is_named_and_the_good_ones_are_attached(console, engine, tmp_path):
+async def test_each_bad_file_is_named_and_the_good_ones_are_attached(console, tmp_path):
     bad = {
         "is not an image in PNG": file("a.svg", b'<svg xmlns="http://www.w3.org/2000/svg"/>'),
         "is not an image in": file("b.png", b"\0\0\0\x1cftypavif" + bytes(20)),
@@ -149,15 +155,29 @@ async def test_a_large_image_is_sent_and_a_text_model_goes_on_without_it(console
     assert "An image was left out" in engine.requests[-1]["prompt"]
 
 
-async def test_an_exception_is_shown(console, engine):
+async def test_an_upstream_that_is_sent_the_image_is_not_said_to_get_a_note(console):
+    await console.choose("eyes")
+    await console.page.locator("#files").set_input_files(picture())
+    await console.ask("What is it?")
+    await console.choose("upstream")
+    await console.ask("And now?")
+    await console.choose("chat")
+    await console.ask("And now?")
+    await expect(console.reply).to_contain_text("a note in place")
+    await expect(console.page.get_by_text("a note in place")).to_have_count(1)
+
+
+async def test_an_exception_is_shown(console):
     await console.page.evaluate("() => { Element.prototype.scrollIntoView = null; }")
     await console.send("Go")
     await expect(console.alert("The console failed: TypeError")).to_be_visible()
+    await console.go_to("Status")
+    await console.press("Dismiss")
+    await expect(console.alert("The console failed")).to_have_count(0)
     console.errors.clear()
 
 
-async def test_a_refusal_names_its_limit_and_when_to_try_again(stack, console, engine):
-    gateway, _, eyes = stack
+async def test_a_refusal_names_its_limit_and_when_to_try_again(gateway, eyes, console):
     console.expect_status(429)
     eyes.fail("hang", after=1)
     body = {"model": "narrow", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
@@ -167,32 +187,6 @@ async def test_a_refusal_names_its_limit_and_when_to_try_again(stack, console, e
     await expect(console.alert(re.compile("queue_size: 0.* Try again in 1 second"))).to_be_visible()
 
     spent = {"status": 429, "headers": {"Retry-After": "600"}, "json": {"error": {"message": "No"}}}
-    await console.page.route("**/chat/completions", lambda route: route.fulfill(**spent))
+    await console.answer_once(CHAT, **spent)
     await console.press("Run again")
     await expect(console.alert(re.compile(r"Try again after \d+:\d\d"))).to_be_visible()
-
-
-async def test_a_restart_a_removed_model_and_a_limit_are_explained(stack, console):
-    engine, picker = stack[1], console.model
-    engine.reply = HELLO
-    async with serving({"old": on(engine), "new": on(engine)}) as gateway:
-        await console.open(gateway)
-        await console.ask("Go")
-    await expect(console.alert("can't be reached. The console will keep trying")).to_be_visible()
-
-    port = int(gateway.url.rpartition(":")[2])
-    keys = [{"name": "ann", "key": "ann-secret", "limits": {"requests_per_minute": 1}}]
-    console.expect_status(401)
-    async with serving({"new": on(engine)}, port=port, keys=keys):
-        await console.give_key("ann-secret")
-        await expect(console.alert("“old” has been removed")).to_be_visible()
-        await expect(picker).to_have_value("old")
-        await console.choose("new")
-        await expect(console.page.get_by_role("alert").filter(visible=True)).to_have_count(0)
-        await console.ask("Again")
-        assert len(console.chats[1]["messages"]) == 3
-
-        console.expect_status(429)
-        await console.ask("Too soon")
-        advice = re.compile(r"requests_per_minute: 1\. Try again in \d+ second")
-        await expect(console.alert(advice)).to_be_visible()

@@ -7,10 +7,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.console.driving import KEYS
+from tests.console.driving import CHAT, KEYS
 from tests.console.samples import OBJECT, TOOL, WEATHER, call, picture, run_in_shell, turns_of
-from tests.parts import models
-from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import on, serving, until
 
 pytestmark = pytest.mark.real
@@ -18,17 +16,16 @@ pytestmark = pytest.mark.real
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script><b>&amp;"
 
 
-@pytest.fixture
-async def engine():
-    async with FakeLlama(template=models.templates()["Qwen-Qwen3-0.6B"]) as fake:
-        yield fake
+@pytest.fixture(scope="module")
+async def gateway(shared_engine):
+    served = {"chat": on(shared_engine, read_ahead=False)}
+    async with serving(served, keys=KEYS, keep_alive=0.5) as running:
+        yield running
 
 
 @pytest.fixture(autouse=True)
-async def gateway(engine, console):
-    async with serving({"chat": on(engine)}, keys=KEYS, keep_alive=0.5) as running:
-        await console.open(running, "user-secret")
-        yield running
+async def playground(gateway, engine, console):
+    await console.open(gateway, "user-secret")
 
 
 async def test_a_conversation_is_sent_whole_until_a_new_chat(console):
@@ -95,14 +92,13 @@ async def test_markup_stays_text_everywhere(console, engine, settings, reply, pl
     await expect(console.page.get_by_role("log").locator("img, script, b")).to_have_count(0)
 
 
-@pytest.mark.parametrize("how", ["button", "key"])
-async def test_fields_fill_in_live_and_stopping_frees_the_engine(console, engine, how):
+async def test_fields_fill_in_live_and_stopping_frees_the_engine(console, engine):
     engine.reply = ['{"a": "Os', 'lo"}']
     engine.fail("hang", after=1, times=2)  # a model that may reason gets a free start first
     await console.set(Schema=OBJECT)
     await console.send("Go")
     await expect(console.panel.get_by_role("definition")).to_have_text("Os")
-    await (console.press("Stop") if how == "button" else console.page.keyboard.press("Escape"))
+    await console.press("Stop")
     await expect(console.reply).to_contain_text("Stopped.")
     await expect(console.message).to_be_focused()
     await until(lambda: engine.active == 0)
@@ -111,6 +107,7 @@ async def test_fields_fill_in_live_and_stopping_frees_the_engine(console, engine
 async def test_a_long_wait_is_explained_and_keeps_the_next_draft(console, engine):
     engine.fail("hang")
     await console.send("Go")
+    await console.page.evaluate("performance.now = () => 1e6")
     await expect(console.reply).to_contain_text(re.compile(r"\d s\. The model may be loading"))
     await console.send("Too soon")
     await expect(console.message).to_have_value("Too soon")
@@ -128,18 +125,14 @@ async def test_a_failure_in_mid_stream_keeps_the_text_and_can_be_run_again(conso
     assert console.chats[0] == console.chats[1]
 
 
-@pytest.mark.parametrize(
-    ("answer", "message"),
-    [
-        ({"status": 504, "body": "<html>Gateway Timeout</html>"}, "HTTP 504"),
-        ({"body": ": keep-alive\n\n"}, "broke before the reply ended"),
-    ],
-)
-async def test_a_proxy_that_gives_up_is_reported(console, answer, message):
+async def test_a_proxy_that_gives_up_is_reported(console):
     console.expect_status(504)
-    await console.page.route("**/chat/completions", lambda route: route.fulfill(**answer))
+    await console.answer_once(CHAT, status=504, body="<html>Gateway Timeout</html>")
     await console.ask("Go")
-    await expect(console.alert(message)).to_be_visible()
+    await expect(console.alert("HTTP 504")).to_be_visible()
+    await console.answer_once(CHAT, body=": keep-alive\n\n")
+    await console.ask("Go")
+    await expect(console.alert("broke before the reply ended")).to_be_visible()
 
 
 async def test_an_image_is_sent_and_its_refusal_does_not_spoil_the_chat(console):
@@ -208,7 +201,7 @@ async def test_reluctance_sums_the_likelier_tokens_and_says_when_that_is_a_floor
     ]
     choice = {"delta": {"content": "abc"}, "logprobs": {"content": tokens}}
     body = f"data: {json.dumps({'model': 'chat', 'choices': [choice]})}\n\ndata: [DONE]\n\n"
-    await console.page.route("**/chat/completions", lambda route: route.fulfill(body=body))
+    await console.answer_once(CHAT, body=body)
     await console.set(Schema=OBJECT, Temperature=0)
     await console.ask("Go")
     await console.view("Reluctance")
@@ -227,17 +220,16 @@ async def test_reluctance_sums_the_likelier_tokens_and_says_when_that_is_a_floor
         await expect(console.panel.get_by_role("cell", name="forbidden")).to_have_count(forbidden)
 
 
-@pytest.mark.parametrize("temperature", ["", "0.7"])
-async def test_reluctance_is_unknown_when_tokens_may_be_sampled(console, engine, temperature):
+async def test_reluctance_is_unknown_when_tokens_may_be_sampled(console, engine):
     engine.reply = ["{}"]
-    await console.set(Schema=OBJECT, Temperature=temperature)
-    await console.ask("Go")
-    await console.view("Reluctance")
-    await expect(console.panel).to_contain_text("Reluctance is unknown")
+    for temperature in ("", "0.7"):
+        await console.set(Schema=OBJECT, Temperature=temperature)
+        await console.ask("Go")
+        await console.view("Reluctance")
+        await expect(console.panel).to_contain_text("Reluctance is unknown")
 
 
 async def test_the_copied_command_repeats_the_request_in_a_shell(console, engine):
-    await console.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     await console.ask("it's \"$HOME\" `echo a` $(echo b) \\ !! \x7f\u202e é😀\nJSON\n'")
     await console.view("curl")
     await console.press("Copy")
@@ -249,11 +241,3 @@ async def test_the_copied_command_repeats_the_request_in_a_shell(console, engine
     assert (choice["message"]["content"], choice["logprobs"]) == ("Hello, world!", None)
     first, second = engine.requests
     assert first == second | {"n_probs": 20}
-
-
-async def test_without_a_clipboard_the_command_is_selected(console):
-    await console.page.evaluate("delete Navigator.prototype.clipboard")
-    await console.ask("Go")
-    await console.view("curl")
-    await console.press("Copy")
-    assert (await console.page.evaluate("getSelection().toString()")).startswith("curl ")

@@ -2,6 +2,7 @@ import json
 import math
 import re
 
+import httpx
 import pytest
 from PIL import Image
 from playwright.async_api import expect
@@ -13,18 +14,20 @@ from tests.parts.programs import llama_server
 pytestmark = pytest.mark.real
 
 
-@pytest.fixture
-async def gateway(llama, console):
-    # Left in force, this bias would pass for the schema's doing. The id is that of "Paris".
-    [paris] = await tokenize(llama, "Paris")
-    async with serving({"smol": on(llama, defaults={"logit_bias": {paris: -100}})}) as running:
-        await console.open(running)
+@pytest.fixture(scope="module")
+async def shared_gateway(llama):
+    async with httpx.AsyncClient() as client:
+        answer = await client.post(f"{llama.url}/tokenize", json={"content": "Paris"})
+    # Left in force, this bias would pass for the schema's doing.
+    bias = dict.fromkeys(answer.json()["tokens"], -100)
+    async with serving({"smol": on(llama, defaults={"logit_bias": bias})}) as running:
         yield running
 
 
-async def tokenize(llama, text):
-    async with serving({"smol": on(llama)}) as plain:
-        return (await plain.http.post("/tokenize", json={"prompt": text})).json()["tokens"]
+@pytest.fixture
+async def gateway(shared_gateway, console):
+    await console.open(shared_gateway)
+    return shared_gateway
 
 
 async def logprobs(gateway, request):

@@ -5,7 +5,8 @@ import { stringify } from "./exact_json.js";
 const KEY = "modelyard-key";
 export const CHAT = "v1/chat/completions";
 
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
+const keptKey = () => sessionStorage.getItem(KEY);
+export const hasKey = () => keptKey() !== null;
 export const keepKey = (key) => sessionStorage.setItem(KEY, key);
 export const forgetKey = () => sessionStorage.removeItem(KEY);
 
@@ -19,9 +20,7 @@ class ApiError extends Error {
   }
 }
 
-export async function json(path, method = "GET", signal = undefined) {
-  return (await send(path, { method, signal })).json();
-}
+export const json = async (path, options) => (await send(path, options)).json();
 
 /** `body` is a form, or a value to send as JSON. */
 export const post = (path, body, signal) =>
@@ -36,7 +35,7 @@ export async function* readChunks(response) {
     if (value === undefined) throw new Error("The connection broke before the reply ended.");
     const lines = (pending + value).split("\n");
     pending = lines.pop();
-    for (const line of lines.filter((line) => line.startsWith("data: "))) {
+    for (const line of lines.filter((each) => each.startsWith("data: "))) {
       if (line === "data: [DONE]") return;
       const chunk = JSON.parse(line.slice("data: ".length));
       if (chunk.error) throw new ApiError(chunk.error);
@@ -45,15 +44,15 @@ export async function* readChunks(response) {
   }
 }
 
-/** A 401 also raises the window's `unauthorized` event, whoever made the request. */
-export async function send(path, options = {}) {
+/** If the key in use is refused, the window gets an `unauthorized` event, whoever asked. */
+export async function send(path, { key = keptKey(), ...options } = {}) {
   const headers = options.body instanceof FormData ? {} : { "Content-Type": "application/json" };
-  if (hasKey()) headers.Authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
+  if (key) headers.Authorization = `Bearer ${key}`;
   const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error("The gateway can't be reached.");
   });
   if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  if (response.status === 401 && key === keptKey()) dispatchEvent(new Event("unauthorized"));
   const body = await response.json().catch(() => null); // a proxy's refusal is seldom JSON
   throw new ApiError(body?.error ?? `The answer was HTTP ${response.status}.`, response);
 }

@@ -7,6 +7,7 @@ import { explain } from "./failure.js";
 import { count, dotted, duration } from "./format.js";
 import { promptTab } from "./prompt_tab.js";
 import { tabs } from "./tabs.js";
+import { hint, problem } from "./widgets.js";
 
 export class CallForm {
   #call;
@@ -15,7 +16,7 @@ export class CallForm {
   #submit;
   #stop = button("button", "Stop", () => this.stop());
   #waiting = h("p.waiting", {}, "Waiting for the result");
-  #problem = h("p.problem", { role: "alert" });
+  #problem = problem();
   #result = h("div");
   #form;
 
@@ -30,7 +31,7 @@ export class CallForm {
       this.send();
     };
     this.#form = h("form", { onsubmit }, ...call.fields(), actions);
-    const heading = h("div", {}, h("h2", {}, call.title), h("p.hint", {}, call.about));
+    const heading = h("div", {}, h("h2", {}, call.title), hint(call.about));
     this.element = h("div.call-form", {}, heading, this.#form, this.#problem, this.#result);
     this.#setRunning(null);
   }

@@ -4,6 +4,7 @@ import { button, h } from "./dom.js";
 import { parse } from "./exact_json.js";
 import { count } from "./format.js";
 import { asFields } from "./settings.js";
+import { checkbox, checkField, field, hint, textBox } from "./widgets.js";
 
 const SHOWN_VALUES = 8;
 
@@ -13,7 +14,7 @@ export const CALLS = {
     title: "Embed texts",
     about: "See how near each text is to the first, by the cosine of their vectors.",
     verb: "Embed",
-    fields: () => [field("Texts, one on each line", "textarea", { name: "texts", required: true })],
+    fields: () => [field("Texts, one on each line", required("textarea", "texts"))],
     request: (model, values) => ({
       path: "v1/embeddings",
       body: { model, input: lines(values.get("texts")) },
@@ -34,8 +35,8 @@ export const CALLS = {
     about: "See which documents answer a query best.",
     verb: "Rank",
     fields: () => [
-      field("Query", "input", { name: "query", required: true }),
-      field("Documents, one on each line", "textarea", { name: "documents", required: true }),
+      field("Query", required("input", "query")),
+      field("Documents, one on each line", required("textarea", "documents")),
     ],
     request: (model, values) => ({
       path: "v1/rerank",
@@ -55,9 +56,9 @@ export const CALLS = {
     about: "Choose an audio or video file, or drop one here.",
     verb: "Transcribe",
     fields: () => [
-      field("Recording", "input", { name: "file", type: "file", required: true }),
-      field("Language", "input", { name: "language", placeholder: "detected, or a code: de" }),
-      checkbox("Translate to English", "english"),
+      field("Recording", h("input", { name: "file", type: "file", required: true })),
+      field("Language", h("input", { name: "language", placeholder: "detected, or a code: de" })),
+      checkField("Translate to English", checkbox({ name: "english" })),
     ],
     request(model, values) {
       const path = `v1/audio/${values.has("english") ? "translations" : "transcriptions"}`;
@@ -67,7 +68,7 @@ export const CALLS = {
       return { path, body: values };
     },
     show: ({ text }) =>
-      text.trim() ? h("p.prose", { dir: "auto" }, text) : h("p.hint", {}, "No speech was heard."),
+      text.trim() ? h("p.prose", { dir: "auto" }, text) : hint("No speech was heard."),
   },
 };
 
@@ -78,7 +79,9 @@ export const rawCall = (path, text, leave) => ({
   verb: "Send",
   hasPrompt: true,
   exit: () => button("button.plain", "Close", leave),
-  fields: () => [field("Body", "textarea.code", { name: "body", value: text, spellcheck: false })],
+  fields: () => [
+    field("Body", h("textarea.code", { name: "body", value: text, spellcheck: false })),
+  ],
   request: (_, values) => ({
     path: path.replace(/^\/+/, ""),
     body: asFields(parse(values.get("body"))),
@@ -86,14 +89,11 @@ export const rawCall = (path, text, leave) => ({
   show(result) {
     const isVector = (value) => Array.isArray(value) && typeof value[0] === "number";
     const shorten = (_, value) => (isVector(value) ? abridge(value) : value);
-    return h("pre.command", { tabIndex: 0 }, JSON.stringify(result, shorten, 2));
+    return textBox("JSON", JSON.stringify(result, shorten, 2));
   },
 });
 
-const field = (label, selector, properties) => h("label", {}, label, h(selector, properties));
-
-const checkbox = (label, name) =>
-  h("label.check", {}, h("input", { name, type: "checkbox" }), label);
+const required = (tag, name) => h(tag, { name, required: true });
 
 const lines = (text) => text.split(/\r?\n/).filter((line) => line.trim());
 

@@ -9,7 +9,7 @@ import { history, Turn } from "./turn.js";
 import { Undo } from "./undo.js";
 
 const PLAIN = { schema: "", tools: "", others: "", temperature: "", force: false };
-const UNSEEN = "This is listed as a text model, which gets a note in place of each earlier image.";
+const UNSEEN = "This model can't see, so it got a note in place of each earlier image.";
 
 export class Chat {
   element = byId("chat");
@@ -118,10 +118,9 @@ export class Chat {
       reply.answer.askForResults((results) => this.#send(results));
       if (!isTyping()) reply.answer.focusResult();
     }
-    await this.#picker.refresh(); // a first load discovers the model's kind
-    const hasOthersImage = (each) => each.hasImage && each.reply.model !== reply.model;
-    const isText = this.#picker.kindOf(reply.model) === "text";
-    if (isText && this.#turns.some(hasOthersImage)) reply.remark(UNSEEN);
+    await this.#picker.refresh(); // a first load discovers what the model can do
+    const isBlind = this.#picker.find(reply.model)?.takes_images === false;
+    if (isBlind && request.messages.some(hasImage)) reply.remark(UNSEEN);
   }
 
   #keep(turns) {
@@ -141,6 +140,8 @@ export class Chat {
     byId("send").hidden = Boolean(controller);
   }
 }
+
+const hasImage = ({ content }) => [content].flat().some((part) => part?.type === "image_url");
 
 const isFilled = (value) => typeof value === "string" && value !== "";
 

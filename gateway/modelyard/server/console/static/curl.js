@@ -1,8 +1,9 @@
 // A request as a shell command.
 
 import { hasKey } from "./api.js";
-import { announce, button, h } from "./dom.js";
+import { h } from "./dom.js";
 import { stringify } from "./exact_json.js";
+import { copyButton, textBox } from "./widgets.js";
 
 // JSON leaves these as they are, but a terminal may act on them or hide them.
 const INVISIBLE = /[\u007f-\u009f\u200b-\u200f\u2028-\u202e\u2066-\u2069]/g;
@@ -12,24 +13,13 @@ const IMAGE_DATA = /(;base64,[\w+/]{24})[\w+/=]{200}[\w+/=]*/g;
 /** `body` is as for `post`, and `about` says what to expect of the command. */
 export function curlView(path, body, about) {
   const command = curl(path, body);
-  const shown = h("pre.command", { tabIndex: 0 }, command.replace(IMAGE_DATA, "$1…"));
+  const shown = textBox("Command", command.replace(IMAGE_DATA, "$1…"));
   const note = h("span", {}, hasKey() && "Set MODELYARD_API_KEY in your shell first.");
-
-  async function copy() {
-    try {
-      await navigator.clipboard.writeText(command);
-      note.textContent = "Copied.";
-    } catch {
-      // Browsers keep the clipboard from a page that came by plain HTTP from another machine.
-      shown.textContent = command;
-      getSelection().selectAllChildren(shown);
-      note.textContent = "Selected: press Ctrl+C or ⌘C.";
-    }
-    announce(note.textContent);
-  }
-
-  const caption = h("p.caption", {}, note, button("button", "Copy", copy));
-  return h("div", {}, about && h("p.hint.about", {}, about), shown, caption);
+  const copy = copyButton("button", command, note, () => {
+    shown.textContent = command;
+    getSelection().selectAllChildren(shown);
+  });
+  return h("div", {}, about && h("p.hint.about", {}, about), h("p.caption", {}, note, copy), shown);
 }
 
 function curl(path, body) {

@@ -1,11 +1,13 @@
 import { button, h } from "./dom.js";
+import { problem } from "./widgets.js";
 
 /**
  * Show a form in a modal dialog, which leaves the page when it closes. With an `action`, its
- * button calls `submit`. The dialog closes if that succeeds, and otherwise shows why not.
+ * button calls `submit`. If that succeeds, the dialog closes and `done` is given the result.
+ * Otherwise the dialog shows why not.
  */
-export function showDialog(title, content, { action, tone = "primary", submit } = {}) {
-  const problem = h("p.problem", { role: "alert" });
+export function showDialog(title, content, { action, tone = "primary", submit, done } = {}) {
+  const failure = problem();
   const confirm = action && h(`button.${tone}`, {}, action);
   const dismiss = button("button", action ? "Cancel" : "Done", () => dialog.close());
 
@@ -14,16 +16,17 @@ export function showDialog(title, content, { action, tone = "primary", submit } 
     if (!confirm || confirm.ariaDisabled) return;
     confirm.ariaDisabled = "true";
     try {
-      await submit();
+      const result = await submit();
       dialog.close();
+      done?.(result);
     } catch (error) {
-      problem.textContent = error.message;
+      failure.textContent = error.message;
     }
     confirm.ariaDisabled = null;
   }
 
   const buttons = h("div.row", {}, dismiss, confirm);
-  const form = h("form", { onsubmit }, h("h2", {}, title), ...content, problem, buttons);
+  const form = h("form", { onsubmit }, h("h2", {}, title), ...content, failure, buttons);
   const dialog = h("dialog", { ariaLabel: title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();

@@ -20,6 +20,25 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/**
+ * Give `parent` these children, but change only what differs, so that the rest keeps its focus,
+ * selection and scroll. A button that differs is replaced whole, since its action may differ too.
+ */
+export function patch(parent, children) {
+  const before = [...parent.childNodes];
+  for (const [index, child] of children.entries()) {
+    const old = before[index];
+    if (!old) parent.append(child);
+    else if (old.isEqualNode(child)) continue;
+    else if (haveSameTag(old, child) && !child.onclick) patch(old, [...child.childNodes]);
+    else old.replaceWith(child);
+  }
+  for (const extra of before.slice(children.length)) extra.remove();
+}
+
+/** Whether two nodes are equal, apart from their children. */
+const haveSameTag = (a, b) => a.cloneNode().isEqualNode(b.cloneNode());
+
 export function announce(text) {
   byId("announcer").textContent = text;
 }

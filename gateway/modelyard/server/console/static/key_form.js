@@ -1,7 +1,7 @@
 // The fields of a key, as a form.
 
 import { h } from "./dom.js";
-import { field } from "./widgets.js";
+import { checkbox, checkField, field } from "./widgets.js";
 
 export const LIMITS = {
   tokens_per_day: "Tokens per day",
@@ -10,9 +10,6 @@ export const LIMITS = {
   requests_per_minute: "Requests per minute",
   concurrent: "Requests at once",
 };
-
-const checkbox = (checked) => h("input", { type: "checkbox", checked });
-const ticked = (label, box) => h("label.check", {}, box, label);
 
 export class KeyForm {
   #boxes;
@@ -26,10 +23,11 @@ export class KeyForm {
   constructor(key, models) {
     const { admin = false, metrics = false, priority, expires } = key;
     const low = priority === "low";
-    this.#boxes = { admin: checkbox(admin), metrics: checkbox(metrics), low: checkbox(low) };
-    this.#allModels = checkbox(!key.models);
+    const box = (checked) => checkbox({ checked });
+    this.#boxes = { admin: box(admin), metrics: box(metrics), low: box(low) };
+    this.#allModels = box(!key.models);
     const names = [...new Set([...models, ...(key.models ?? [])])];
-    this.#models = names.map((name) => [name, checkbox(key.models?.includes(name) ?? false)]);
+    this.#models = names.map((name) => [name, box(key.models?.includes(name))]);
     this.#limits = Object.keys(LIMITS).map((name) => {
       const value = key.limits?.[name] ?? "";
       return [name, h("input", { type: "number", min: 1, placeholder: "no limit", value })];
@@ -41,17 +39,17 @@ export class KeyForm {
 
   elements() {
     const some = h("div.choices", { role: "group", ariaLabel: "Models" });
-    some.append(...this.#models.map(([name, box]) => ticked(name, box)));
+    some.append(...this.#models.map(([name, box]) => checkField(name, box)));
     this.#allModels.onchange = () => (some.hidden = this.#allModels.checked);
     this.#allModels.onchange();
     const limits = this.#limits.map(([name, input]) => field(LIMITS[name], input));
     return [
       h("div.limits", {}, ...limits, field("Expires (UTC)", this.#expires)),
-      ticked("May use every model", this.#allModels),
+      checkField("May use every model", this.#allModels),
       some,
-      ticked("Admin: may manage keys and read captured requests", this.#boxes.admin),
-      ticked("May read /metrics", this.#boxes.metrics),
-      ticked("Low priority: waits behind other keys", this.#boxes.low),
+      checkField("Admin: may manage keys and read captured requests", this.#boxes.admin),
+      checkField("May read /metrics", this.#boxes.metrics),
+      checkField("Low priority: waits behind other keys", this.#boxes.low),
     ];
   }
 

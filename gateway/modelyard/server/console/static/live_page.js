@@ -1,9 +1,10 @@
 // A page that is kept current while it is in sight, and that says so when it is not.
 
 import { byId, h, setText } from "./dom.js";
+import { problem } from "./widgets.js";
 
 const PATIENCE_MILLISECONDS = 5000;
-const NOT_ADMIN = "This page needs a key with “admin: true”.";
+const NOT_ADMIN = "This page needs an admin key. If you have one, enter it under “API key”.";
 
 export class LivePage {
   #element;
@@ -11,7 +12,7 @@ export class LivePage {
   #options;
   #reason = h("span");
   #age = h("small", { ariaLive: "off" });
-  #problem = h("p.problem", { role: "alert", hidden: true }, this.#reason, this.#age);
+  #problem = problem(this.#reason, this.#age);
   #drawnAt = null;
   #turn = 0;
   #timer;
@@ -40,7 +41,7 @@ export class LivePage {
   async refresh() {
     const turn = ++this.#turn;
     clearTimeout(this.#timer);
-    if (this.#element.hidden || document.hidden) return;
+    if (this.#element.hidden || document.hidden) return clearInterval(this.#clock);
     this.#timer = setTimeout(
       () => this.#report("The gateway is not answering."),
       PATIENCE_MILLISECONDS,
@@ -66,7 +67,7 @@ export class LivePage {
     return this.#options.isFinal(data);
   }
 
-  /** Say whether it is useless to ask again. */
+  /** Say whether it is useless to ask again. A request that has just ended is briefly a 404. */
   #fail({ status, message }) {
     const isRefused = status === 401 || status === 403;
     if (isRefused) this.#clear();

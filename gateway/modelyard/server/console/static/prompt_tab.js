@@ -4,6 +4,7 @@ import { json, post } from "./api.js";
 import { h } from "./dom.js";
 import { explain } from "./failure.js";
 import { promptView } from "./prompt_view.js";
+import { hint, problem, textBox } from "./widgets.js";
 
 const NEEDS_CAPTURE = "an admin key, and server.capture in the config";
 const RENDERED_AGAIN =
@@ -17,7 +18,7 @@ const RENDERED_AGAIN =
 export function promptTab(id, chat) {
   const element = h("div", {}, h("p.waiting", {}, "Reading the prompt"));
   findPrompt(id, chat)
-    .catch((error) => [h("p.problem", { role: "alert" }, ...explain(error))])
+    .catch((error) => [problem(...explain(error))])
     .then((content) => element.replaceChildren(...content));
   return element;
 }
@@ -25,8 +26,7 @@ export function promptTab(id, chat) {
 async function findPrompt(id, chat) {
   const record = id && (await json(`admin/requests/${encodeURIComponent(id)}`).catch(() => null));
   if (record) return [promptView(record)];
-  if (!chat) return [h("p.hint", {}, `This request's prompt needs ${NEEDS_CAPTURE}.`)];
+  if (!chat) return [hint(`This request's prompt needs ${NEEDS_CAPTURE}.`)];
   const { prompt } = await (await post("apply-template", chat)).json();
-  const box = { tabIndex: 0, role: "group", ariaLabel: "Prompt text", dir: "ltr" };
-  return [h("p.hint.about", {}, RENDERED_AGAIN), h("pre.command", box, prompt)];
+  return [h("p.hint.about", {}, RENDERED_AGAIN), textBox("Prompt text", prompt)];
 }

@@ -1,20 +1,17 @@
 // A captured request's exact prompt, with its control tokens marked and its cached part shaded.
 
 import { button, h } from "./dom.js";
-import { count } from "./format.js";
+import { count, whole } from "./format.js";
+import { hint, textBox } from "./widgets.js";
 
 /** `record` is an answer of `GET /admin/requests/{id}`. */
 export function promptView(record) {
-  if (record.prompt === null) return h("p.hint", {}, whyNoPrompt(record));
+  if (record.prompt === null) return hint(whyNoPrompt(record));
   const characters = Array.from(record.prompt); // The API counts code points, not UTF-16 units.
   const controls = record.control_tokens ?? [];
   const edge = record.cached_characters ?? 0;
   const cached = marked(h("span.cached"), characters, controls, 0, edge);
   const fresh = marked(h("span"), characters, controls, edge, characters.length);
-  const box = { tabIndex: 0, role: "group", ariaLabel: "Prompt text", dir: "ltr" };
-  const text = h("pre.text-box", box, cached, fresh);
-
-  const goToEdge = () => (text.scrollTop = fresh.offsetTop - text.clientHeight / 2);
   const legend = h(
     "p.swatches.hint",
     {},
@@ -22,7 +19,13 @@ export function promptView(record) {
     h("span", {}, h(edge ? "span.cached" : "span", {}, cachedShare(record))),
     edge > 0 && button("button.plain", "Go to where the cache ends", goToEdge),
   );
-  return h("div.prompt-view", {}, text, legend, ...caveats(record).map((c) => h("p.hint", {}, c)));
+  const text = textBox("Prompt text", cached, fresh);
+  return h("div.prompt-view", {}, text, legend, ...caveats(record).map((each) => hint(each)));
+}
+
+function goToEdge({ target }) {
+  const text = target.closest(".prompt-view").firstChild;
+  text.scrollTop = text.lastChild.offsetTop - text.clientHeight / 2;
 }
 
 /** Fill `element` with the characters from `start` to `end`, and mark the control tokens. */
@@ -40,7 +43,7 @@ function marked(element, characters, controls, start, end) {
 }
 
 const cachedShare = ({ cached_tokens, prompt_tokens }) =>
-  `${cached_tokens.toLocaleString("en")} of ${count(prompt_tokens, "token")} cached`;
+  `${whole(cached_tokens)} of ${count(prompt_tokens, "token")} cached`;
 
 function caveats({ control_tokens, cached_characters, cached_tokens, shortened }) {
   return [
@@ -53,5 +56,5 @@ function caveats({ control_tokens, cached_characters, cached_tokens, shortened }
 function whyNoPrompt({ outcome, attempts }) {
   if (outcome === "running" && !attempts.length) return "The prompt has not been rendered yet.";
   if (!attempts.length) return "The request ended before a prompt was rendered.";
-  return "There is no prompt: the input is not a text to go on from, or the upstream renders it.";
+  return "There is no prompt to show. An upstream rendered it, or this kind of request has none.";
 }

@@ -13,7 +13,7 @@ export const UNBIASED = Object.freeze({
   logit_bias: {},
 });
 
-/** Whether the Schema setting was in force. Another `response_format` is no plain object. */
+/** Whether the Schema setting was in force. A `response_format` from Other fields is a `Map`. */
 export const hasSchema = (request) => Boolean(request.response_format?.json_schema);
 
 export const isKnowable = (request) => hasSchema(request) && request.temperature === 0;

@@ -5,11 +5,12 @@ import { CHAT, post, readChunks } from "./api.js";
 import { curlView } from "./curl.js";
 import { announce, button, h, setText } from "./dom.js";
 import { explain } from "./failure.js";
-import { count, dotted, duration } from "./format.js";
+import { count, dotted, duration, whole } from "./format.js";
 import { promptTab } from "./prompt_tab.js";
 import { hasSchema, isKnowable } from "./reluctance.js";
 import { tabs } from "./tabs.js";
 import { PROBABILITY, RELUCTANCE, TokenView } from "./tokens.js";
+import { hint, problem } from "./widgets.js";
 
 const SLOW_SECONDS = 3;
 const NO_TOKENS = "No probabilities so far. They cover a reply's text, not its reasoning or calls.";
@@ -37,7 +38,7 @@ export class Reply {
   #views = [];
   #model = h("h3");
   #waiting = h("p.waiting");
-  #problem = h("p.problem", { role: "alert" });
+  #problem = problem();
   #note = h("span.ending");
   #remark = h("p.hint.remark");
   #timings = h("span");
@@ -63,8 +64,8 @@ export class Reply {
     );
   }
 
-  /** For the choice between two runs: nothing, the start of a reply that failed, or an answer. */
-  get worth() {
+  /** How far it got: 0 for no output, 1 for some and then a failure, and 2 otherwise. */
+  get completeness() {
     if (this.answer.isEmpty) return 0;
     return this.ending === "failed" ? 1 : 2;
   }
@@ -93,7 +94,7 @@ export class Reply {
   }
 
   /** Stay in place of a `later` run that came to less, and say what became of that. */
-  outlast(later) {
+  standInFor(later) {
     this.#problem.replaceChildren(...later.#problem.childNodes);
     this.remark("The new run gave no answer, so this is the earlier one.");
   }
@@ -130,7 +131,7 @@ export class Reply {
     };
     const views = { Probability: view(PROBABILITY) };
     if (hasSchema(request)) {
-      views.Reluctance = isKnowable(request) ? view(RELUCTANCE) : h("p.hint", {}, UNKNOWABLE);
+      views.Reluctance = isKnowable(request) ? view(RELUCTANCE) : hint(UNKNOWABLE);
     }
     return views;
   }
@@ -167,7 +168,7 @@ function describeUsage({ prompt_tokens, prompt_tokens_details, completion_tokens
     timings.queue_seconds >= 0.01 && `queued ${duration(timings.queue_seconds)}`,
     `first token ${duration(timings.first_token_seconds)}`,
     speed && `${speed.toFixed(1)} tokens/s`,
-    `${count(prompt_tokens, "token")} in${cached ? ` (${cached} cached)` : ""}`,
-    `${completion_tokens} out`,
+    `${count(prompt_tokens, "token")} in${cached ? ` (${whole(cached)} cached)` : ""}`,
+    `${whole(completion_tokens)} out`,
   );
 }

@@ -1,11 +1,12 @@
 // Where a captured request's prompt parts from the one before it, as a diff.
 
 import { h } from "./dom.js";
-import { card, hint } from "./widgets.js";
+import { card, hint, sideBySide } from "./widgets.js";
 
 const CONTEXT = 40;
 
-export function cacheBreak({ previous, cache_break: found }) {
+export function cacheBreak({ prompt, previous, cache_break: found }) {
+  if (!previous && prompt === null) return null;
   if (!previous) return card("Cache", hint("No earlier request is kept to compare this one with."));
   const link = h("a", { href: `#requests/${previous}` }, "the previous request");
   if (!found) {
@@ -13,13 +14,12 @@ export function cacheBreak({ previous, cache_break: found }) {
   }
   const before = Array.from(found.before).slice(-CONTEXT).join("");
   const { was, now, after } = narrow(found);
-  const side = (label, change) =>
-    h("div", {}, hint(label), h("pre.text-box.diff", {}, `…${before}`, change, `${after}…`));
+  const around = (change) => [`…${before}`, change, `${after}…`];
   const cause = found.image ? "The text is the same, but an image is not." : "";
   return card(
     "Where the cache broke",
     hint("This prompt parts from ", link, ` ${place(found)}. ${cause}`),
-    h("div.halves", {}, side("Was", h("del", {}, was)), side("Now", h("ins", {}, now))),
+    sideBySide({ Was: around(h("del", {}, was)), Now: around(h("ins", {}, now)) }),
   );
 }
 

@@ -2,19 +2,19 @@
 
 import { h } from "./dom.js";
 import { count, dotted } from "./format.js";
-import { card, hint } from "./widgets.js";
+import { card, hint, sideBySide } from "./widgets.js";
 
-/** A card for each choice, and for each writing of it that was found invalid. */
+/** A card for each choice, and for each try at it that was found invalid. */
 export function replyCards(record) {
   const choices = [record, ...record.other_choices];
   return choices.flatMap((choice, index) => {
     const name = choices.length > 1 ? `Reply ${index + 1}` : "Reply";
-    const discarded = choice.discarded.map((each, at) => writing(`${name}, try ${at + 1}`, each));
-    return [...discarded, writing(name, choice)];
+    const discarded = choice.discarded.map((each, at) => tryCard(`${name}, try ${at + 1}`, each));
+    return [...discarded, tryCard(name, choice)];
   });
 }
 
-function writing(title, { output, reply, phases, repairs, faults, failure }) {
+function tryCard(title, { output, reply, phases, repairs, faults, failure }) {
   if (output === null && reply === null) return null;
   const notes = dotted(
     reply?.finish_reason && `Finish reason: ${reply.finish_reason}`,
@@ -26,15 +26,9 @@ function writing(title, { output, reply, phases, repairs, faults, failure }) {
   return card(
     title,
     failure && h("p.problem", {}, failure),
-    h("div.halves", {}, side("Raw output", raw), side("Parsed reply", ...parsed(reply))),
+    sideBySide({ "Raw output": [raw], "Parsed reply": parsed(reply) }),
     notes && hint(notes),
   );
-}
-
-function side(label, ...content) {
-  const box = h("div.text-box.code.prose", { tabIndex: 0, role: "group", ariaLabel: label });
-  box.append(...content);
-  return h("div", {}, hint(label), box);
 }
 
 function parsed(reply) {

@@ -5,6 +5,7 @@ import { bytesOf, endsInside, hidesTokens, spell } from "./characters.js";
 import { h, onArrows, uniqueId } from "./dom.js";
 import { count, dotted, percent } from "./format.js";
 import { isLowerBound, likelier, probability, reluctance } from "./reluctance.js";
+import { hint } from "./widgets.js";
 
 const SHOWN_ALTERNATIVES = 5;
 const HIDDEN_TOKENS =
@@ -72,7 +73,7 @@ export class TokenView {
       dark,
     );
     const caption = h("p.caption", {}, this.#summary, legend);
-    const about = h("p.hint", {}, measure.about);
+    const about = hint(measure.about);
     this.element = h(`div.${measure.name}`, {}, about, this.#list, caption, this.#inspector);
 
     const choose = (option) => {
@@ -132,7 +133,7 @@ export class TokenView {
   }
 
   #alternatives(group) {
-    if (group.some(hidesTokens)) return h("p.hint", {}, HIDDEN_TOKENS);
+    if (group.some(hidesTokens)) return hint(HIDDEN_TOKENS);
     const token = this.#measure.decisive(group);
     const before = group.slice(0, group.indexOf(token));
     const isChosen = (other) => other.token === token.token && other.logprob === token.logprob;

@@ -20,13 +20,7 @@ export class Turn {
     return this.reply.ending === "failed" && !this.reply.answer.text;
   }
 
-  /** Whether it puts an image into the history. */
-  get hasImage() {
-    const parts = this.messages.flatMap(({ content }) => content);
-    return !this.isLeftOut && parts.some((part) => part?.type === "image_url");
-  }
-
-  /** Run a reply. An earlier one stays until this has output, and returns if it was the better. */
+  /** Run a reply. An earlier one stays until this has output, and returns if it got further. */
   async run(reply, signal) {
     const earlier = this.reply;
     earlier?.element.classList.add("superseded");
@@ -34,8 +28,8 @@ export class Turn {
     this.#replies.append(reply.element);
     await reply.run(signal, () => earlier?.element.remove());
     earlier?.element.classList.remove("superseded");
-    if (earlier && earlier.worth > reply.worth) {
-      earlier.outlast(reply);
+    if (earlier && earlier.completeness > reply.completeness) {
+      earlier.standInFor(reply);
       this.reply = earlier;
     }
     for (const other of [reply, earlier]) if (other !== this.reply) other?.element.remove();
@@ -51,7 +45,7 @@ export class Turn {
   }
 
   /** The turn as history. A message whose reply was stopped before any text stands alone. */
-  before(next) {
+  asHistory(next) {
     const { answer, ending } = this.reply;
     if (!answer.text && ending !== "tool_calls") return this.messages;
     return [...this.messages, answer.message(next.#hasResults)];
@@ -65,7 +59,7 @@ export class Turn {
 /** The messages of the request for the `latest` turn. */
 export function history(earlier, latest) {
   const kept = earlier.filter((turn) => !turn.isLeftOut);
-  const before = kept.flatMap((turn, index) => turn.before(kept[index + 1] ?? latest));
+  const before = kept.flatMap((turn, index) => turn.asHistory(kept[index + 1] ?? latest));
   return [...before, ...latest.messages];
 }
 

@@ -1,8 +1,8 @@
 // Charts of usage rows, as stacked bars.
 
 import { h } from "./dom.js";
-import { count, dotted } from "./format.js";
-import { hint, rounded, whole } from "./widgets.js";
+import { count, dotted, rounded, whole } from "./format.js";
+import { hint } from "./widgets.js";
 
 const KINDS = { cached: "In, cached", uncached: "In, not cached", out: "Out" };
 

@@ -3,14 +3,13 @@
 import { CallForm } from "./call_form.js";
 import { CALLS, rawCall } from "./calls.js";
 import { Chat } from "./chat.js";
-import { showProblem } from "./composer.js";
 import { byId } from "./dom.js";
-import { Picker } from "./picker.js";
+import { ModelPicker } from "./model_picker.js";
 import { asChat, unstreamed } from "./replay.js";
 import { setUpSettings } from "./settings.js";
 
-export class Playground {
-  #picker = new Picker(() => this.#arrange());
+export class PlaygroundPage {
+  #picker = new ModelPicker(() => this.#arrange());
   #chat = new Chat(this.#picker);
   /** By use. A view keeps what was typed into it while another is shown. */
   #views = { chat: this.#chat };
@@ -23,15 +22,12 @@ export class Playground {
     setUpSettings();
     page.addEventListener("click", ignoreSecondClick, { capture: true });
     onDroppedFiles(page, (files) => this.#shown.attach(files));
-    // A click on a reply's text leaves the focus on the body, which is outside the page.
+    // The focus may be outside the page, as it is when its element has been removed.
     document.addEventListener("keydown", ({ key, isComposing }) => {
       const isInFront = !page.hidden && !document.querySelector("dialog[open]");
       if (key === "Escape" && isInFront && !isComposing) this.#shown.stop();
     });
-    document.addEventListener("replay", ({ detail }) => this.#replay(detail));
     byId("model").addEventListener("change", () => this.#showReplayed(null));
-    addEventListener("error", ({ error }) => error && showException(error));
-    addEventListener("unhandledrejection", ({ reason }) => showException(reason));
   }
 
   show() {
@@ -39,7 +35,7 @@ export class Playground {
   }
 
   /** `body` is the JSON text of a request that was sent to `path`. */
-  #replay({ path, body }) {
+  replay(path, body) {
     const [formerModel, model] = [this.#picker.chosen, JSON.parse(body)?.model];
     const isSpeech = path.includes("/audio/"); // Its recording is not kept, so it can't be sent.
     this.#picker.choose(String(model ?? formerModel), isSpeech ? "transcription" : "chat");
@@ -84,5 +80,3 @@ function onDroppedFiles(element, take) {
     if (event.type === "drop") take([...event.dataTransfer.files]);
   };
 }
-
-const showException = (error) => showProblem(`The console failed: ${error}`);

@@ -1,10 +1,11 @@
 // Models, replicas, queues and caches.
 
 import { json } from "./api.js";
-import { announce, button, h, setText } from "./dom.js";
-import { count, dotted, duration, percent, size } from "./format.js";
+import { announce, button, h, patch, setText } from "./dom.js";
+import { count, describeModel, dotted, duration, percent, size } from "./format.js";
 import { LivePage } from "./live_page.js";
-import { badge, figures, hint, patch, Table } from "./widgets.js";
+import { Table } from "./table.js";
+import { badge, figures, hint, problem } from "./widgets.js";
 
 const DRAINING = "The gateway is draining. It is finishing its requests, and will then stop.";
 const TONES = {
@@ -17,13 +18,13 @@ const TONES = {
   draining: "busy",
 };
 
-export class Status {
+export class StatusPage {
   #panels = new Map();
   #summary = hint();
   #draining = h("p.notice", { role: "status" });
   #models = h("div.stack");
   #page = new LivePage("status", {
-    header: [h("h2", {}, "Models")],
+    header: [h("h2", {}, "Status")],
     content: [this.#draining, this.#summary, this.#models],
     load: () => json("admin/models"),
     draw: (status) => this.#draw(status),
@@ -59,7 +60,7 @@ class ModelPanel {
   #goal;
   #state = h("span");
   #facts = hint();
-  #problem = h("p.problem", { role: "alert" });
+  #problem = problem();
   #details = h("div.stack");
   #replicas = new Table("Replicas", ["Replica", "State", "Busy slots", "Cache hits", "Cache size"]);
   // They are two buttons, so that a second click on Unload can't land on Load.
@@ -76,15 +77,14 @@ class ModelPanel {
   }
 
   update(model, draining) {
-    const { state, load, kind, context_length } = model;
+    const { state, load } = model;
     if (state === this.#goal) this.#problem.textContent = "";
     this.#actions.hidden = !model.local;
     this.#enable(state === "unloaded", !["unloaded", "unloading"].includes(state));
     const shown = load?.download ? "downloading" : state;
     patch(this.#state, [stateBadge(shown, draining)]);
     const place = model.local ? "run by the gateway" : "remote";
-    const context = context_length && `${count(context_length, "token")} of context`;
-    setText(this.#facts, dotted(model.adapter, place, kind, context));
+    setText(this.#facts, dotted(model.adapter, place, describeModel(model)));
     const memory = model.memory ? size(model.memory) : null;
     const numbers = figures({ Running: running(model), Queued: model.queued, Memory: memory });
     patch(this.#details, load ? [numbers, progress(load)] : [numbers]);
@@ -105,7 +105,8 @@ class ModelPanel {
     patch(this.#state, [stateBadge(`${verb}ing`)]);
     try {
       const path = `admin/models/${encodeURIComponent(this.#id)}/${verb}`;
-      announce(`${this.#id} is ${(await json(path, "POST")).state}.`);
+      const { state } = await json(path, { method: "POST" });
+      announce(`${this.#id} is ${state}.`);
     } catch (error) {
       this.#problem.textContent = error.message;
     }
@@ -156,7 +157,7 @@ function replicaCells(replica, draining) {
   return [
     h("div", {}, h("code", {}, name), failure && h("p.failure.prose", {}, failure)),
     stateBadge(state, draining),
-    slots ? h("span.unbroken", {}, meter, `${busy} of ${slots}`) : "–",
+    slots && h("span.unbroken", {}, meter, `${busy} of ${slots}`),
     lines(hits),
     lines(sizes),
   ];
@@ -171,5 +172,5 @@ function fill(statistics, cache, place) {
 
 function lines(texts) {
   const shown = texts.filter(Boolean).map((text) => h("p.unbroken", {}, text));
-  return shown.length ? h("div", {}, ...shown) : "–";
+  return shown.length && h("div", {}, ...shown);
 }

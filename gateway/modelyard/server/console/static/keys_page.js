@@ -1,37 +1,39 @@
 // The list of keys, and the dialogs that make, edit, rotate and revoke them.
 
-import { json, send } from "./api.js";
+import { json } from "./api.js";
 import { showDialog } from "./dialog.js";
 import { announce, button, h, setText } from "./dom.js";
-import { count, dotted } from "./format.js";
+import { count, dotted, rounded, tally } from "./format.js";
 import { KeyForm, LIMITS } from "./key_form.js";
 import { LivePage } from "./live_page.js";
-import { badge, field, hint, rounded, Table } from "./widgets.js";
+import { Table } from "./table.js";
+import { badge, copyButton, field, hint } from "./widgets.js";
 
+const NAMED_MODELS = 3;
 const OVERLAPS = { "For an hour": "1h", "For a day": "24h", "Not at all: it has leaked": "0" };
 
-export class Keys {
+export class KeysPage {
   #keys = [];
   #models = [];
   #search = h("input", { type: "search", oninput: () => this.#drawRows() });
+  #readOnly = h("p.notice");
+  #new = button("button.primary", "New key", () => this.#make());
   #table = new Table("Keys", ["Name", "May use", "Limits", "Last used", ""]);
   #tally = hint();
   #page = new LivePage("keys", {
     header: [h("h2", {}, "Keys")],
     content: [
-      h(
-        "div.filters",
-        {},
-        field("Find by name", this.#search),
-        button("button.primary", "New key", () => this.#make()),
-      ),
+      this.#readOnly,
+      h("div.filters", {}, field("Find by name", this.#search), this.#new),
       h("div.card", {}, this.#table.element, this.#tally),
     ],
     seconds: 10,
     load: () => Promise.all([json("admin/keys"), json("admin/models")]),
     draw: ([keys, { models }]) => {
-      this.#keys = keys.data.toSorted((a, b) => a.name.localeCompare(b.name));
+      this.#keys = keys.data.toSorted(byName);
       this.#models = models.map(({ id }) => id);
+      setText(this.#readOnly, keys.read_only ?? "");
+      this.#new.hidden = Boolean(keys.read_only);
       this.#drawRows();
     },
   });
@@ -45,7 +47,7 @@ export class Keys {
     const shown = this.#keys.filter(({ name }) => name.toLowerCase().includes(sought));
     const row = (key) => [`${key.source}/${key.name}`, [...describe(key), this.#actions(key)]];
     this.#table.update(shown.map(row));
-    setText(this.#tally, `Showing ${shown.length} of ${count(this.#keys.length, "key")}.`);
+    setText(this.#tally, tally(shown.length, this.#keys.length, "key"));
   }
 
   #actions({ name, source }) {
@@ -62,16 +64,14 @@ export class Keys {
   #make() {
     const name = h("input", { required: true, autocomplete: "off", spellcheck: false });
     const form = new KeyForm({}, this.#models);
-    const submit = async () => {
-      const fields = { name: name.value.trim(), ...form.changes() };
-      showSecret(await this.#change("POST", "admin/keys", fields));
-    };
+    const submit = () =>
+      this.#change("POST", "admin/keys", { name: name.value.trim(), ...form.changes() });
     const content = [field("Name", name), ...form.elements()];
-    showDialog("New key", content, { action: "Make key", submit });
+    showDialog("New key", content, { action: "Make key", submit, done: showSecret });
   }
 
   #edit(name) {
-    const key = this.#keys.find((key) => key.name === name && key.source === "database");
+    const key = this.#keys.find((each) => each.name === name && each.source === "database");
     const form = new KeyForm(key, this.#models);
     const submit = () => this.#change("PATCH", pathOf(name), form.changes());
     showDialog(`Edit ${name}`, form.elements(), { action: "Save", submit });
@@ -80,13 +80,12 @@ export class Keys {
   #rotate(name) {
     const options = Object.entries(OVERLAPS).map(([text, value]) => h("option", { value }, text));
     const overlap = h("select", {}, ...options);
-    const submit = async () =>
-      showSecret(await this.#change("POST", `${pathOf(name)}/rotate`, { overlap: overlap.value }));
+    const submit = () => this.#change("POST", `${pathOf(name)}/rotate`, { overlap: overlap.value });
     const content = [
       hint("The key gets a new secret, and keeps its settings and its usage."),
       field("The old secret goes on working", overlap),
     ];
-    showDialog(`Rotate ${name}`, content, { action: "Rotate", submit });
+    showDialog(`Rotate ${name}`, content, { action: "Rotate", submit, done: showSecret });
   }
 
   #revoke(name) {
@@ -101,12 +100,14 @@ export class Keys {
   /** The list is read again even after a failure, since a change that timed out may have held. */
   async #change(method, path, fields) {
     try {
-      return await (await send(path, { method, body: JSON.stringify(fields) })).json();
+      return await json(path, { method, body: JSON.stringify(fields) });
     } finally {
       this.#page.refresh();
     }
   }
 }
+
+const byName = (a, b) => a.name.localeCompare(b.name, [], { numeric: true });
 
 const pathOf = (name) => `admin/keys/${encodeURIComponent(name)}`;
 
@@ -132,26 +133,24 @@ function describe(key) {
     .map(([limit, label]) => `${rounded(key.limits[limit])} ${label.toLowerCase()}`);
   return [
     name,
-    dotted(models ? models.join(", ") || "no model" : "every model", roleOf(key)),
-    dotted(...limits, key.priority === "low" && "low priority") || "–",
+    dotted(describeModels(models), roleOf(key)),
+    dotted(...limits, key.priority === "low" && "low priority"),
     key.last_used ? moment(key.last_used) : "never",
   ];
+}
+
+function describeModels(models) {
+  if (!models) return "every model";
+  if (models.length <= NAMED_MODELS) return models.join(", ") || "no model";
+  return count(models.length, "model");
 }
 
 const roleOf = ({ admin, metrics }) => (admin ? "admin" : metrics && "metrics");
 
 function showSecret({ name, key }) {
   const secret = h("input.code", { readOnly: true, value: key, onfocus: () => secret.select() });
-  const outcome = h("p.hint", { role: "status" });
-  const copy = button("button.primary", "Copy", async () => {
-    try {
-      await navigator.clipboard.writeText(key);
-      outcome.textContent = "Copied.";
-    } catch {
-      secret.focus(); // Over plain HTTP, only localhost has a clipboard.
-      outcome.textContent = "The browser refused. The secret is selected, so copy it by hand.";
-    }
-  });
+  const outcome = hint();
+  const copy = copyButton("button.primary", key, outcome, () => secret.focus());
   showDialog(`The secret of ${name}`, [
     hint("Copy it now. It is never shown again."),
     h("div.filters", {}, field("Secret", secret), copy),

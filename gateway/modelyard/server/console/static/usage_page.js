@@ -1,13 +1,14 @@
 // Tokens by day, key and model. An admin sees everyone's, and any other key its own.
 
 import { button, h } from "./dom.js";
-import { percent } from "./format.js";
+import { percent, rounded, whole } from "./format.js";
 import { LivePage } from "./live_page.js";
+import { Table } from "./table.js";
 import { dayChart, legend, ranking, total } from "./usage_charts.js";
 import { PERIODS, readCsv, readReport } from "./usage_report.js";
-import { card, field, figures, hint, rounded, Table, whole } from "./widgets.js";
+import { card, field, figures, hint, problem } from "./widgets.js";
 
-export class Usage {
+export class UsagePage {
   /** Whether the key has been found not to be an admin's. */
   #isOwn = false;
   #period = h(
@@ -16,7 +17,7 @@ export class Usage {
     ...Object.keys(PERIODS).map((name) => h("option", {}, name)),
   );
   #download = button("button", "Download CSV", () => this.#save());
-  #problem = h("p.problem", { role: "alert" });
+  #problem = problem();
   #parts = h("div.stack");
   #page = new LivePage("usage", {
     header: [h("h2", {}, "Usage")],
@@ -82,7 +83,7 @@ export class Usage {
 }
 
 function totals(rows) {
-  const sum = (of) => rows.reduce((sum, row) => sum + of(row), 0);
+  const sum = (of) => rows.reduce((soFar, row) => soFar + of(row), 0);
   const [tokensIn, cached] = [sum((row) => row.tokens_in), sum((row) => row.tokens_cached)];
   return figures({
     Tokens: rounded(sum(total)),

@@ -2,14 +2,15 @@
 
 import { json } from "./api.js";
 import { byId, setText } from "./dom.js";
-import { count, dotted } from "./format.js";
+import { describeModel } from "./format.js";
 
 const POLL_MILLISECONDS = 3000;
 const PATIENCE_MILLISECONDS = 10_000;
 const CHATS = [null, "text", "vision"];
 
-export class Picker {
-  #models = [];
+export class ModelPicker {
+  /** Null until the first list has come. */
+  #models = null;
   #offered = "";
   #timer;
   #asked = 0;
@@ -29,13 +30,14 @@ export class Picker {
 
   /** "chat", or another kind. The user says which, for a model that has not been loaded. */
   get use() {
-    const kind = this.kindOf(this.chosen);
+    const kind = this.find(this.chosen)?.kind;
     if (!kind) return byId("use").value;
     return CHATS.includes(kind) ? "chat" : kind;
   }
 
-  kindOf(name) {
-    return this.#find(name)?.kind;
+  /** The model's entry in `/v1/models`. */
+  find(name) {
+    return this.#models?.find(({ id }) => id === name);
   }
 
   choose(name, use = "chat") {
@@ -49,7 +51,7 @@ export class Picker {
     if (byId("playground-page").hidden || document.hidden) return;
     const asked = ++this.#asked;
     const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
-    const { data, error } = await json("v1/models", "GET", signal).catch((error) => ({ error }));
+    const { data, error } = await json("v1/models", { signal }).catch((error) => ({ error }));
     if (asked !== this.#asked) return; // a later call has taken over
     if (error?.status === 401) return warn(error.message); // only another key can help
     this.#timer = setTimeout(() => this.refresh(), POLL_MILLISECONDS);
@@ -58,13 +60,9 @@ export class Picker {
     this.#draw(this.chosen || (data.find(({ kind }) => CHATS.includes(kind)) ?? data[0])?.id);
   }
 
-  #find(name) {
-    return this.#models.find(({ id }) => id === name);
-  }
-
   #draw(name) {
-    const model = this.#find(name);
-    const options = this.#models.map(({ id }) => new Option(id, id));
+    const model = this.find(name);
+    const options = (this.#models ?? []).map(({ id }) => new Option(id, id));
     if (name && !model) options.unshift(new Option(`${name} (not offered)`, name));
     // To replace the options would close the list under the user's hand.
     const offered = JSON.stringify(options.map(({ text }) => text));
@@ -72,10 +70,9 @@ export class Picker {
     this.#offered = offered;
     byId("model").value = name;
 
-    const context = model?.context_length && `${count(model.context_length, "token")} of context`;
-    setText(byId("model-facts"), model ? dotted(model.kind, context) || "Not loaded yet" : "");
+    setText(byId("model-facts"), model ? describeModel(model) || "Not loaded yet" : "");
     byId("use-field").hidden = !model || model.kind !== null;
-    warn(model ? "" : describeAbsence(name));
+    warn(model || !this.#models ? "" : describeAbsence(name));
     this.#onKind();
   }
 }

@@ -1,25 +1,28 @@
 // One captured request: where its time went, its prompt, why its cache missed, and its reply.
 
 import { send } from "./api.js";
-import { button, h } from "./dom.js";
+import { button, h, patch, setText } from "./dom.js";
 import { parse, stringify } from "./exact_json.js";
 import { count, dotted, duration } from "./format.js";
 import { LivePage } from "./live_page.js";
 import { promptView } from "./prompt_view.js";
 import { cacheBreak } from "./request_cache.js";
 import { replyCards } from "./request_reply.js";
-import { abortButton, outcomeBadge } from "./requests.js";
-import { card, hint, patch, Table } from "./widgets.js";
+import { abortButton, outcomeBadge } from "./requests_page.js";
+import { Table } from "./table.js";
+import { card, hint, textBox } from "./widgets.js";
 
 export class RequestPage {
+  #replay;
   #id;
   /** The client's body, with its numbers and the order of its keys as they were sent. */
-  #body;
-  #problem = h("p.problem", { role: "alert" });
+  #body = null;
   #parts = h("div.stack");
+  #bodyText = textBox("Request body");
   #page = new LivePage("request", {
     header: [h("a.hint", { href: "#requests" }, "← All requests")],
-    content: [this.#problem, this.#parts],
+    // The body may be megabytes long, and is laid out only if it is unfolded.
+    content: [this.#parts, h("details.card", {}, h("summary", {}, "Request body"), this.#bodyText)],
     load: async () => {
       const text = await (await send(`admin/requests/${encodeURIComponent(this.#id)}`)).text();
       return { record: JSON.parse(text), text };
@@ -28,39 +31,39 @@ export class RequestPage {
     isFinal: ({ record }) => record.outcome !== "running",
   });
 
+  /** `replay` is given a request's path and body, to open in the playground. */
+  constructor(replay) {
+    this.#replay = replay;
+  }
+
   show(id) {
     this.#id = id;
-    this.#problem.textContent = "";
+    this.#body = null;
     this.#parts.replaceChildren();
     this.#page.open();
   }
 
   #draw(record, text) {
     const isJson = typeof record.request !== "string";
-    this.#body = isJson ? stringify(parse(text).get("request")) : record.request;
+    this.#body ??= isJson ? stringify(parse(text).get("request")) : record.request;
+    setText(this.#bodyText, this.#body);
     const parts = [
       this.#heading(record, isJson),
       overview(record),
       card("Prompt", promptView(record), omissions(record)),
       cacheBreak(record),
       ...replyCards(record),
-      attempts(record),
-      folded("Request body", this.#body),
+      attemptsCard(record),
     ];
     patch(this.#parts, parts.filter(Boolean));
   }
 
   #heading(record, canReplay) {
-    const replay = () => {
-      const event = new CustomEvent("replay", { detail: { path: record.route, body: this.#body } });
-      // The playground can take the focus and scroll only once it is in sight.
-      addEventListener("hashchange", () => document.dispatchEvent(event), { once: true });
-      location.hash = "#playground";
-    };
+    const replay = () => this.#replay(record.route, this.#body);
     const actions = h(
       "div.row",
       {},
-      record.outcome === "running" && abortButton(record.id, this.#problem, this.#page),
+      record.outcome === "running" && abortButton(record, this.#page),
       canReplay && button("button", "Open in playground", replay),
     );
     return h("header", {}, h("h2", {}, record.model || "Request"), outcomeBadge(record), actions);
@@ -79,8 +82,8 @@ function overview(record) {
     `id ${record.id}`,
     trace_id && `trace ${trace_id}`,
   );
-  const problem = error && h("p.problem", {}, error.message, h("small", {}, error.detail));
-  return h("div.card", {}, hint(facts), problem, timeline(record));
+  const failure = error && h("p.problem", {}, error.message, h("small", {}, error.detail));
+  return h("div.card", {}, hint(facts), failure, timeline(record));
 }
 
 function timeline({ seconds, timings }) {
@@ -102,17 +105,13 @@ function omissions(record) {
   return kinds.length > 0 && hint(`Left out of the prompt: ${kinds.join(", ")}.`);
 }
 
-/** One attempt that went well is no news. */
-function attempts({ attempts }) {
+/** The card is left out for a single attempt that went well. */
+function attemptsCard({ attempts }) {
   if (attempts.length < 2 && !attempts[0]?.reason) return null;
   const rows = attempts.map(({ model, replica, began, seconds, outcome, reason }, index) => [
     index,
-    [model, String(replica ?? "–"), duration(began), duration(seconds), dotted(outcome, reason)],
+    [model, replica?.toString(), duration(began), duration(seconds), dotted(outcome, reason)],
   ]);
   const table = new Table("Attempts", ["Model", "Replica", "Began at", "Took", "Outcome"]);
   return card("Attempts", table.update(rows));
 }
-
-/** The text is laid out only when it is opened, since a body may be megabytes long. */
-const folded = (title, text) =>
-  h("details.card", {}, h("summary", {}, title), h("pre.text-box", { tabIndex: 0 }, text));

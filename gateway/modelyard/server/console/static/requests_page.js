@@ -1,17 +1,20 @@
 // The list of running and recent requests.
 
-import { json } from "./api.js";
+import { json, send } from "./api.js";
+import { showDialog } from "./dialog.js";
 import { announce, button, h, setText } from "./dom.js";
-import { count, duration, percent } from "./format.js";
+import { dotted, duration, percent, tally, whole } from "./format.js";
 import { LivePage } from "./live_page.js";
-import { badge, field, hint, Table, whole } from "./widgets.js";
+import { Table } from "./table.js";
+import { badge, field, hint } from "./widgets.js";
 
 const MOST_ROWS = 200;
 const FILTERS = { key: "Key", model: "Model", outcome: "Outcome" };
 const HEADS = ["Request", "Outcome", "Key", "Model", "In", "Cached", "Out", "Time", ""];
 
-export class Requests {
+export class RequestsPage {
   #requests = [];
+  #isCapturing = false;
   #filters = Object.keys(FILTERS).map((name) =>
     h("select", { name, onchange: () => this.#drawRows() }),
   );
@@ -22,7 +25,6 @@ export class Requests {
     h("code", {}, "server.capture: 100"),
     " in the config, and reload it. Every admin can then read them.",
   );
-  #problem = h("p.problem", { role: "alert" });
   #table = new Table("Requests", HEADS);
   #tally = hint();
   #page = new LivePage("requests", {
@@ -30,7 +32,6 @@ export class Requests {
     content: [
       this.#captureOff,
       h("div.filters", {}, ...this.#filters.map((select) => field(FILTERS[select.name], select))),
-      this.#problem,
       h("div.card", {}, this.#table.element, this.#tally),
     ],
     load: listRequests,
@@ -38,13 +39,12 @@ export class Requests {
   });
 
   show() {
-    this.#problem.textContent = "";
     this.#page.open();
   }
 
   #draw({ requests, capture }) {
     this.#requests = requests;
-    this.#captureOff.hidden = capture > 0;
+    this.#captureOff.hidden = this.#isCapturing = capture > 0;
     for (const select of this.#filters) {
       const values = requests.map((request) => request[select.name]);
       offer(select, values);
@@ -58,26 +58,23 @@ export class Requests {
     );
     const shown = matching.slice(0, MOST_ROWS);
     this.#table.update(shown.map((request) => [request.id, this.#cells(request)]));
-    const all = count(this.#requests.length, "request");
     const more = matching.length > shown.length ? " Filter to see the others." : "";
-    const tally = `Showing ${shown.length} of ${all}.${more}`;
-    setText(this.#tally, this.#requests.length ? tally : "There are no requests to show.");
+    setText(this.#tally, tally(shown.length, this.#requests.length, "request") + more);
   }
 
   #cells(request) {
     const { id, started, prompt_tokens, cached_tokens } = request;
     const name = started ? new Date(started).toLocaleTimeString() : "Now";
-    const canInspect = this.#captureOff.hidden;
     return [
-      canInspect ? h("a.unbroken", { href: `#requests/${id}`, title: id }, name) : name,
+      this.#isCapturing ? h("a.unbroken", { href: `#requests/${id}`, title: id }, name) : name,
       outcomeBadge(request),
       request.key,
-      request.model || "–",
+      request.model,
       whole(prompt_tokens),
-      started && prompt_tokens ? percent(cached_tokens / prompt_tokens) : "–",
+      started && prompt_tokens && percent(cached_tokens / prompt_tokens),
       whole(request.completion_tokens),
       h("span.unbroken", {}, duration(request.seconds)),
-      request.outcome === "running" && abortButton(id, this.#problem, this.#page),
+      request.outcome === "running" && abortButton(request, this.#page),
     ];
   }
 }
@@ -87,26 +84,27 @@ export function outcomeBadge({ outcome }) {
   return badge(outcome, tones[outcome] ?? "bad");
 }
 
-export function abortButton(id, problem, page) {
-  return button("button.danger", "Abort", async ({ detail: clicks }) => {
-    if (clicks > 1) return; // By the second click, another request's button may be here.
-    problem.textContent = "";
-    try {
-      await json(`admin/requests/${id}`, "DELETE");
-      announce("The request was aborted.");
-    } catch (error) {
-      problem.textContent = error.message;
-    }
-    page.refresh();
+/** It asks first, since a busy list may have moved another request under the pointer. */
+export function abortButton({ id, key, model }, page) {
+  const submit = async () => {
+    await send(`admin/requests/${id}`, { method: "DELETE" }).finally(() => page.refresh());
+    announce("The request was aborted.");
+  };
+  return button("button.danger", "Abort", () => {
+    const which = hint(dotted(`Key ${key}`, model, id));
+    showDialog("Abort this request?", [which], { action: "Abort", tone: "danger", submit });
   });
 }
 
-/** The running come first. They are also asked for first, so one that ends meanwhile isn't lost. */
+/**
+ * The running requests, with the oldest first, and then the others, with the newest first. They
+ * are asked for in that order, so that one which ends meanwhile isn't lost.
+ */
 async function listRequests() {
   const running = await json("admin/requests");
   const { requests, capture } = await json("admin/requests?finished=true");
   const finished = new Set(requests.map(({ id }) => id));
-  const unfinished = running.requests.filter(({ id }) => !finished.has(id)).reverse();
+  const unfinished = running.requests.filter(({ id }) => !finished.has(id));
   return { requests: [...unfinished, ...requests], capture };
 }
 

@@ -1,6 +1,6 @@
 // The dialog that asks for a key. It opens by itself only when the gateway has refused a request.
 
-import { forgetKey, hasKey, keepKey } from "./api.js";
+import { forgetKey, hasKey, keepKey, send } from "./api.js";
 import { byId } from "./dom.js";
 
 const NO_LONGER_VALID =
@@ -21,12 +21,13 @@ export function askForKeys(onAccepted) {
   byId("key-form").onsubmit = async (event) => {
     event.preventDefault();
     const key = field.value.trim();
-    const refusal = await whyRefused(key);
-    if (!dialog.open) return; // It was cancelled meanwhile.
-    if (refusal) {
-      problem.textContent = refusal;
+    try {
+      await send("v1/models", { key });
+    } catch (error) {
+      problem.textContent = error.message;
       return field.select();
     }
+    if (!dialog.open) return; // It was cancelled meanwhile.
     keepKey(key);
     dialog.close();
     onAccepted();
@@ -42,14 +43,4 @@ export function askForKeys(onAccepted) {
   addEventListener("unauthorized", () =>
     open("This gateway needs a key", hasKey() ? NO_LONGER_VALID : ""),
   );
-}
-
-/** Try a key on a request of its own, so that the key in use stays in use. */
-async function whyRefused(key) {
-  const headers = { Authorization: `Bearer ${key}` };
-  const response = await fetch("v1/models", { headers }).catch(() => null);
-  if (!response) return "The gateway can't be reached.";
-  if (response.ok) return null;
-  const body = await response.json().catch(() => null);
-  return body?.error?.message ?? `The answer was HTTP ${response.status}.`;
 }
