@@ -10,7 +10,7 @@ from aiohttp import web
 
 from modelyard_adapters.contract import End, ModelInfo, Piece, Start
 from modelyard_adapters.errors import EngineDown, EngineLost
-from tests.fleet.replicas import reach, replicas
+from tests.fleet.replicas import replicas
 from tests.parts import tiny
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import chunks, on, serving, streamed_text, until
@@ -166,31 +166,6 @@ async def test_a_local_engine_that_only_misses_a_probe_keeps_its_streams(parrot,
         await until(lambda: replicas(gateway)[0].state == "ready")
         parrot.held.clear()
         assert ((await running).status_code, parrot.journal) == (200, ["+a"])
-
-
-async def test_one_quiet_request_does_not_cost_the_others_their_engine(parrot, monkeypatch):
-    over = asyncio.Event()
-
-    async def outputs(quiet):
-        yield Start(1)
-        while quiet or not over.is_set():
-            await asyncio.sleep(0.02)
-            if not quiet:
-                yield Piece(".")
-        yield End("stop")
-
-    @asynccontextmanager
-    async def generate(_, job):
-        yield outputs(quiet=job.prompt.segments == ("quiet",))
-
-    monkeypatch.setattr(Parrot, "generate", generate)
-    async with serving(parrots("a", silence=1)) as gateway:
-        streaming = asyncio.create_task(gateway.chat())
-        quiet = await gateway.chat(messages=[{"role": "user", "content": "quiet"}])
-        await reach(gateway, "ready")
-        over.set()
-        assert (quiet.status_code, (await streaming).status_code) == (503, 200)
-        assert parrot.journal == ["+a"]
 
 
 @pytest.mark.real

@@ -89,9 +89,9 @@ class QueueTimeout(ModelyardError):
     code = "queue_timeout"
     retryable = True
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, detail: str | None = None) -> None:
         message = f"The model had no room for {seconds:g} seconds (queue_timeout)."
-        super().__init__(f"{message} {_try_again(5)}", retry_after=5)
+        super().__init__(f"{message} {_try_again(5)}", detail=detail, retry_after=5)
 
 
 class ShuttingDown(ModelyardError):

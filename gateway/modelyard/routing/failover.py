@@ -10,6 +10,7 @@ from modelyard.request import RequestContext
 from modelyard.request.shortage import Overloaded, is_shortage
 from modelyard.request.timeline import Attempt
 from modelyard.routing.lease import Lease
+from modelyard.routing.liveness import RequestWatchdog
 from modelyard.routing.model import Model
 from modelyard.routing.profile import Profile
 from modelyard.routing.replica import Replica
@@ -83,13 +84,16 @@ class Failover:
         while True:
             replica = await self.take_slot()
             epoch, liveness = replica.epoch, replica.liveness
+            is_first = True
             try:
                 with self._watch(replica) as watchdog:
                     async with await begin(replica) as outputs:
                         async for output in outputs:
                             if not resumable and output != PING:
                                 self._is_pinned = True
-                            liveness.last_output = monotonic()
+                            if not is_first:  # A hung engine may still acknowledge new requests.
+                                liveness.last_output = monotonic()
+                            is_first = False
                             watchdog.pause()
                             yield output
                             if not (left := left - 1):
@@ -164,7 +168,8 @@ class Failover:
             if self._has_alternative(replica):
                 watchdog.give_up()
 
-        with Watchdog(replica.silence * patience) as watchdog:
+        silence, queue_timeout = replica.silence * patience, self.model.config.queue_timeout
+        with RequestWatchdog(replica.liveness, silence, queue_timeout) as watchdog:
             replica.liveness.on_freeze.add(move)
             try:
                 yield watchdog

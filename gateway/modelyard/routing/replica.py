@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import nullcontext, suppress
-from time import monotonic
 from typing import Literal
 
 from modelyard.request.shortage import Overloaded, is_shortage
 from modelyard.routing.liveness import Liveness
 from modelyard.routing.room import Room
 from modelyard.routing.trial import run_trial
-from modelyard.routing.watchdog import EngineSilent, Watchdog
+from modelyard.routing.watchdog import EngineSilent
 from modelyard.telemetry import Telemetry
 from modelyard_adapters.contract import Adapter, ModelInfo
 from modelyard_adapters.errors import (
@@ -207,7 +206,7 @@ class Replica:
 
     async def _run_trial_if_due(self, info: ModelInfo) -> None:
         if self._failures_in_a_row >= FAILURES_BEFORE_TRIAL:
-            with Watchdog(self.silence):
+            with self.liveness.check(self.silence):
                 await run_trial(self.adapter, info)
             self._failures_in_a_row = 0
 
@@ -224,12 +223,8 @@ class Replica:
             self._log.warning("replica did not close", reason=as_failure(error).reason)
 
     def _is_loss(self, error: ModelyardError) -> bool:
-        """Whether a local engine has died or hung. One that is still serving others has not."""
-        if not self.local:
-            return False
-        if isinstance(error, EngineSilent):
-            return monotonic() - self.liveness.last_output > self.silence / 2
-        return isinstance(error, EngineLost)
+        """Whether a local engine has died or hung."""
+        return self.local and isinstance(error, EngineSilent | EngineLost)
 
     def _fail(self, error: ModelyardError, state: State) -> None:
         if self.failure is None or self.failure.reason != error.reason:

@@ -5,10 +5,10 @@ from time import monotonic
 from typing import Self
 
 from modelyard.request.interruption import Interruption
-from modelyard_adapters.errors import EngineDown
+from modelyard_adapters.errors import EngineDown, NoAnswer
 
 
-class EngineSilent(EngineDown):
+class EngineSilent(NoAnswer):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"The engine sent nothing for {seconds:g} seconds.")
 
@@ -48,8 +48,12 @@ class Watchdog(Interruption):
         self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
 
     def _check(self) -> None:
-        waited = 0 if self._waiting_since is None else monotonic() - self._waiting_since
-        if waited < self._silence:
-            self._set_timer(self._silence - waited)
+        if self._waiting_since is None:
+            self._set_timer(self._silence)
+        elif (left := self._waiting_since + self._silence - monotonic()) > 0:
+            self._set_timer(left)
         else:
-            self.throw(EngineSilent(self._silence))
+            self._on_silence(self._waiting_since)
+
+    def _on_silence(self, since: float) -> None:
+        self.throw(EngineSilent(self._silence))
