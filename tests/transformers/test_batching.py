@@ -46,9 +46,12 @@ async def test_others_keep_streaming_through_a_long_prompt(adapter, forwards):
     assert [len(step) for step in forwards[:4]] == [2] * 4
 
 
-async def test_a_request_hears_signs_of_life_before_its_first_token(adapter, monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"score_prompt": True, "max_tokens": 0}], ids=str)
+@pytest.mark.parametrize("family", ["llama", "bloom"], ids=["in chunks", "in one pass"])
+async def test_signs_of_life_come_while_a_prompt_is_read(monkeypatch, family, options):
     monkeypatch.setattr(scheduler, "HEARTBEAT_SECONDS", 0)
-    async with adapter.generate(job(*noise(1000))) as outputs:
+    long = job(*noise(1000), **options)
+    async with loaded(tiny.folder(family)) as adapter, adapter.generate(long) as outputs:
         assert await anext(outputs) == Piece("", 0)
 
 

@@ -4,7 +4,9 @@ They hold one sequence, and one `run` writes its whole reply.
 """
 
 import sys
-from itertools import count
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, count
 from math import inf
 from typing import Any
 
@@ -59,15 +61,19 @@ class SerialRunner(ModelRunner):
 
     def run(self, batch: Batch) -> None:
         (sequence,) = batch.sequences
+        with _heartbeats(self.model, batch):
+            self._score_prompt(sequence)
+            if sequence.max_tokens:
+                self._write_reply(sequence)
+        sequence.finish_at_limit()
+
+    def _score_prompt(self, sequence: Sequence) -> None:
         if positions := sequence.positions_to_score(sequence.prompt_length):
             logits = self.model(**_inputs(self.model, sequence, sequence.prompt_length)).logits[0]
             (rows,) = download([score_prompt(sequence, positions, logits)])
             add_prompt_logprobs(sequence, rows)
-        if sequence.max_tokens:
-            self._write_reply(batch, sequence)
-        sequence.finish_at_limit()
 
-    def _write_reply(self, batch: Batch, sequence: Sequence) -> None:
+    def _write_reply(self, sequence: Sequence) -> None:
         inputs, start = self._prefill_inputs(sequence)
         positions = count(start)
 
@@ -87,7 +93,7 @@ class SerialRunner(ModelRunner):
         self.model.generate(
             **inputs,
             max_new_tokens=sequence.prompt_length + sequence.max_tokens - start,
-            stopping_criteria=_until_done(batch),
+            stopping_criteria=_until_done(sequence),
             logits_processor=LogitsProcessorList([dictate]),
         )
 
@@ -134,12 +140,13 @@ class DiffusionRunner(ModelRunner):
     def run(self, batch: Batch) -> None:
         (sequence,) = batch.sequences
         torch.manual_seed(sequence.params.seed)
-        self.model.generate(
-            **_inputs(self.model, sequence, sequence.prompt_length),
-            max_new_tokens=sequence.max_tokens,
-            stopping_criteria=_until_done(batch),
-            streamer=_BlockStreamer(sequence),
-        )
+        with _heartbeats(self.model, batch):
+            self.model.generate(
+                **_inputs(self.model, sequence, sequence.prompt_length),
+                max_new_tokens=sequence.max_tokens,
+                stopping_criteria=_until_done(sequence),
+                streamer=_BlockStreamer(sequence),
+            )
         sequence.finish_at_limit()
 
 
@@ -168,12 +175,20 @@ def _inputs(model: Any, sequence: Sequence, length: int) -> dict[str, Tensor]:
     return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), **media}
 
 
-def _until_done(batch: Batch) -> StoppingCriteriaList:
-    """Stops `generate()` once the sequence is done, and sends a heartbeat after each token."""
-    (sequence,) = batch.sequences
+@contextmanager
+def _heartbeats(model: torch.nn.Module, batch: Batch) -> Iterator[None]:
+    """Offer a heartbeat after each layer, since one pass over a whole prompt can take minutes."""
+    stacks = (module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
+    with ExitStack() as hooks:
+        for layer in chain([model], *stacks):
+            hooks.enter_context(layer.register_forward_hook(lambda *_: batch.heartbeat()))
+        yield
+
+
+def _until_done(sequence: Sequence) -> StoppingCriteriaList:
+    """Stops `generate()` once the sequence is done."""
 
     def done(tokens: Tensor, *_: Any, **__: Any) -> Tensor:
-        batch.heartbeat()
         return torch.full((1,), sequence.done, device=tokens.device)
 
     return StoppingCriteriaList([done])
