@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from tests.fleet.replicas import reach, replicas
 from tests.parts.fake_llama import CHATML, CONTROLS, FakeLlama
@@ -83,6 +84,37 @@ async def test_at_the_start_the_majority_wins_and_then_the_first_listed(stray, c
             asyncio.get_running_loop().call_later(0.3, engine.awake.set)
         async with serving({"chat": on(*engines)}) as gateway:
             assert list(map(kept_out, replicas(gateway))) == [i == stray for i in range(count)]
+
+
+async def test_a_configured_context_length_is_cut_to_the_shortest_engines():
+    async with (
+        FakeLlama(context=999) as a,
+        FakeLlama(context=4096) as b,
+        serving({"chat": on(a, b, context_length=2000)}) as gateway,
+    ):
+        await reach(gateway, "ready", "ready")
+        assert (await gateway.http.get("/v1/models/chat")).json()["context_length"] == 999
+        shown = await gateway.http.post("/api/show", json={"model": "chat"})
+        assert shown.json()["model_info"]["unknown.context_length"] == 999
+        warnings = [line for line in gateway.logs if "context_length" in line["event"]]
+        assert [line["engine_context"] for line in warnings] == [999]
+
+
+@pytest.mark.parametrize(("owner", "listed"), [("vllm", 999), ("a proxy", 2000)])
+async def test_the_config_raises_an_upstreams_context_unless_that_is_the_engine(
+    aiohttp_server, owner, listed
+):
+    async def list_models(_):
+        return web.json_response({"data": [{"id": "m", "owned_by": owner, "max_model_len": 999}]})
+
+    app = web.Application()
+    app.router.add_get("/v1/models", list_models)
+    url = str((await aiohttp_server(app)).make_url("/v1"))
+    async with serving(
+        {"chat": {"adapter": "openai", "url": url, "context_length": 2000}}
+    ) as gateway:
+        await reach(gateway, "ready")
+        assert (await gateway.http.get("/v1/models/chat")).json()["context_length"] == listed
 
 
 async def test_replicas_may_differ_in_size_and_in_what_the_config_overrides(tmp_path):

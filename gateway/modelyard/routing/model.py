@@ -12,7 +12,7 @@ from modelyard.routing.discovery import Discovery
 from modelyard.routing.loader import Loader
 from modelyard.routing.memory import MemoryBudget
 from modelyard.routing.pool import Pool
-from modelyard.routing.profile import Profile, discover
+from modelyard.routing.profile import Profile, discover, usable_context
 from modelyard.routing.replica import Replica
 from modelyard.schemas import Schemas
 from modelyard.telemetry import Telemetry
@@ -40,6 +40,7 @@ class Model:
         self.pool.add(replicas)
         self.pool.on_membership = self._update_context
         self.loader = Loader(name, config, self.pool, memory, telemetry, self._admit)
+        self._log = telemetry.log.bind(model=name)
         self._agreement = Agreement(self.pool)
         self._profiling = asyncio.Lock()
         self.profile: Profile | None = None
@@ -99,21 +100,27 @@ class Model:
         """Take the profile from a replica that is about to serve, unless it has another model."""
         await self._agreement.hear(replica, identify(found, self.config))
         self._agreement.require(replica)
+        usable, asked = usable_context(found, self.config), self.config.context_length
+        if asked and usable != asked:
+            self._log.warning(
+                "context_length is above the engine's", replica=replica.name, engine_context=usable
+            )
         # Of many that load at once, only the first probes the template.
         async with self._profiling:
-            found = replace(found, context_length=self._shortest_context(found))
+            shortest = self._shortest_context(found)  # The config has had its say in this.
+            found = replace(found, context_length=shortest, context_is_hearsay=False)
             profile = await discover(replica.adapter, found, self.config, self.profile)
             self._agreement.require(replica)  # Another model may have been adopted meanwhile.
             self.profile = profile
 
     def _update_context(self) -> None:
         """Find the context length anew, since the replica with the shortest may have left."""
-        if self.profile and (length := self.config.context_length or self._shortest_context()):
+        if self.profile and (length := self._shortest_context()):
             info = replace(self.profile.info, context_length=length)
             self.profile = replace(self.profile, info=info)
 
     def _shortest_context(self, *joining: ModelInfo) -> int | None:
         """The shortest context of any replica, since a history that is cut must fit them all."""
         serving = [replica.info for replica in self.pool.replicas if replica.state == "ready"]
-        lengths = [info.context_length for info in (*joining, *serving) if info.context_length]
-        return min(lengths, default=None)
+        lengths = (usable_context(info, self.config) for info in (*joining, *serving))
+        return min(filter(None, lengths), default=None)

@@ -65,6 +65,13 @@ class Profile:
         return Unsupported("model", f"this is {purpose}; its route is {route}")
 
 
+def usable_context(found: ModelInfo, config: ModelConfig) -> int | None:
+    """The context length that clients are told. The config can't raise an engine's own limit."""
+    if config.context_length and found.context_length and not found.context_is_hearsay:
+        return min(config.context_length, found.context_length)
+    return config.context_length or found.context_length
+
+
 async def discover(
     adapter: Adapter, found: ModelInfo, config: ModelConfig, known: Profile | None
 ) -> Profile:
@@ -72,7 +79,7 @@ async def discover(
     info = replace(
         found,
         kind=config.kind or found.kind,
-        context_length=config.context_length or found.context_length,
+        context_length=usable_context(found, config),
     )
     if known and known.info == info:
         return known
