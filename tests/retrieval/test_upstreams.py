@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from modelyard_adapters import calls
+from modelyard_adapters.openai.retrieval import Retrieval
 from tests.parts.gateway import serving
 from tests.parts.programs import free_port
 
@@ -161,3 +162,25 @@ async def test_a_tokenizing_upstream_is_given_ids_that_fit(aiohttp_server, upstr
         body = {"input": ["a", "b" * 190], "truncate_prompt_tokens": -1}
         (await gateway.http.post("/v1/embeddings", json=body)).raise_for_status()
     assert upstream.bodies[-1]["input"] == [[1, 97, 2], [1, *[98] * (kept - 2), 2]]
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("embeddings", {}),
+        ("embeddings", {"encoding_format": "base64"}),
+        ("embeddings", {"dimensions": 1}),
+        ("../api/embed", {}),
+    ],
+    ids=str,
+)
+async def test_a_vector_that_is_not_finite_is_the_engines_error(post, monkeypatch, path, options):
+    values = [math.nan, math.inf, -1e39, None, "1"]
+
+    async def overflow(*_):  # JSON can't carry all that an engine in process can give.
+        return calls.Embeddings([[0.5, values.pop()]], 1)
+
+    monkeypatch.setattr(Retrieval, "embed", overflow)
+    while values:
+        reply = await post(path, input="a", **options)
+        assert (reply.status_code, "not lists of numbers" in reply.text) == (502, True)

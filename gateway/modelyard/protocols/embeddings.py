@@ -4,6 +4,7 @@ import base64
 import math
 import struct
 from collections import deque
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
@@ -17,6 +18,7 @@ from modelyard_adapters.errors import EngineError, InvalidRequest
 from modelyard_adapters.tasks import JSON
 
 MAX_INPUTS = 2048
+_MAX_FLOAT32 = 3.4e38
 # NVIDIA's word for a document, and Cohere's words.
 _INPUT_TYPES = {"passage": "document", "search_document": "document", "search_query": "query"}
 
@@ -41,12 +43,9 @@ class EmbeddingsBody(Wire):
     def reply(self, vectors: deque[list[float]], tokens: int, model: str) -> JSON:
         """The reply. Vectors are freed one by one as they are encoded, so no step takes long."""
         data = EncodedArray()
-        try:
-            for index in range(len(vectors)):
-                vector = self._encode(vectors.popleft())
-                data.extend([{"object": "embedding", "index": index, "embedding": vector}])
-        except (struct.error, OverflowError, TypeError):  # llama-server writes NaN as null
-            raise EngineError("The engine's vectors are not lists of numbers.") from None
+        for index in range(len(vectors)):
+            vector = self._encode(vectors.popleft())
+            data.extend([{"object": "embedding", "index": index, "embedding": vector}])
         return {
             "object": "list",
             "model": model,
@@ -55,6 +54,7 @@ class EmbeddingsBody(Wire):
         }
 
     def _encode(self, vector: list[float]) -> str | tuple[float, ...]:
+        vector_length(vector)
         if self.dimensions:
             if self.dimensions > len(vector):
                 message = f"dimensions: this model's vectors have only {len(vector)}"
@@ -67,3 +67,13 @@ class EmbeddingsBody(Wire):
         if self.encoding_format == "base64":
             return base64.b64encode(packed).decode()
         return layout.unpack(packed)
+
+
+def vector_length(vector: list[float]) -> float:
+    """The vector's length. Raises `EngineError` unless it is a list of finite float32 numbers."""
+    # llama-server writes NaN as null. A NaN itself fails the comparison.
+    with suppress(OverflowError, TypeError):
+        if (length := math.hypot(*vector)) < _MAX_FLOAT32:
+            return length
+    detail = "a vector is malformed, or has NaN or infinity; in half precision, try a wider dtype"
+    raise EngineError("The engine's vectors are not lists of numbers.", detail=detail)

@@ -1,18 +1,16 @@
 """`/api/embed`, and the older `/api/embeddings`."""
 
-import math
 from collections import deque
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from modelyard.protocols.embeddings import MAX_INPUTS
+from modelyard.protocols.embeddings import MAX_INPUTS, vector_length
 from modelyard.protocols.encoding import EncodedArray
 from modelyard.protocols.ollama.exchange import nanoseconds
 from modelyard.protocols.ollama.request import ModelBody
 from modelyard.request import RequestContext
 from modelyard_adapters.calls import TO_FIT, Embed
-from modelyard_adapters.errors import EngineError
 from modelyard_adapters.tasks import JSON
 
 
@@ -43,7 +41,7 @@ class EmbedBody(ModelBody):
             return reply
         while vectors:
             vector = vectors.popleft()[: self.dimensions or None]
-            length = _length(vector) or 1
+            length = vector_length(vector) or 1
             reply["embeddings"].extend([[value / length for value in vector]])
         return reply | {
             "total_duration": nanoseconds(context.elapsed),
@@ -62,15 +60,5 @@ class OldEmbedBody(EmbedBody):
 
     def reply(self, vectors: deque[list[float]], context: RequestContext) -> JSON:
         vector = vectors[0] if vectors else []
-        _length(vector)
+        vector_length(vector)
         return {"embedding": vector}
-
-
-def _length(vector: list[float]) -> float:
-    """The vector's length. Raises `EngineError` unless it is a list of finite numbers."""
-    try:
-        if math.isfinite(length := math.hypot(*vector)):
-            return length
-    except (OverflowError, TypeError):  # llama-server writes NaN as null
-        pass
-    raise EngineError("The engine's vectors are not lists of numbers.")
