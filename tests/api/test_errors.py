@@ -91,6 +91,20 @@ async def test_an_unknown_model_route_or_method(gateway):
 
 
 @pytest.mark.parametrize(
+    ("path", "allowed"),
+    [
+        (CHAT, "POST"),
+        ("/v1/models/org/chat", "GET, HEAD"),
+        ("/v1/responses/resp_1", "DELETE, GET, HEAD"),
+        ("/admin/models/chat/load", "POST"),
+    ],
+)
+async def test_a_wrong_method_is_told_the_right_ones(gateway, path, allowed):
+    response = await gateway.http.put(path)
+    assert (response.status_code, response.headers["Allow"]) == (405, allowed)
+
+
+@pytest.mark.parametrize(
     ("path", "hint"),
     [
         ("/embeddings", " An OpenAI client's base URL ends in /v1."),

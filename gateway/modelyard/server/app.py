@@ -206,14 +206,15 @@ class App:
             self.usage.require_budget(key.name, key.limits)
 
     async def _unknown(self, http: HttpContext) -> web.StreamResponse:
-        path = http.request.path
-        methods = [
-            method for route in self.routes if route.path == path for method in route.methods
-        ]
+        methods: set[str] = set()
+        for resource in self.web.router.resources():
+            match, allowed = await resource.resolve(http.request)
+            if match is None:  # Only this handler's own route matches both the path and the method.
+                methods |= allowed
         if not methods:
-            hint = _hint(path, [route.path for route in self.routes])
+            hint = _hint(http.request.path, [route.path for route in self.routes])
             raise NotFound(f"There is no such route. {hint}".rstrip())
-        http.headers["Allow"] = ", ".join(methods)
+        http.headers["Allow"] = ", ".join(sorted(methods))
         raise MethodNotAllowed(f"This route takes {http.headers['Allow']}.")
 
 
