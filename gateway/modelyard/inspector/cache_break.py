@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from modelyard.inspector.outline import Outline, Part
 from modelyard.inspector.record import Record
+from modelyard.prompt.prefix import common_length
 from modelyard_adapters.tasks import JSON
 
 SHOWN = 200
 """Characters on each side of a break."""
 _FRAMING = 32
 """About what a template adds to a message, so that a short one counts for something too."""
-_BLOCK = 4096
 
 
 def find_previous(record: Record, kept: Sequence[Record]) -> Record | None:
@@ -33,7 +33,8 @@ def find_previous(record: Record, kept: Sequence[Record]) -> Record | None:
         """A changed opening leaves little of a common start, but most messages as they were."""
         assert other.outline
         shared = {part.digest for part in other.outline.parts} & weights.keys()
-        return sum(map(weights.__getitem__, shared)) + _common(outline.text, other.outline.text)
+        common_start = common_length(outline.text, other.outline.text)
+        return sum(map(weights.__getitem__, shared)) + common_start
 
     return max(earlier, key=similarity, default=None)  # Of equals, this is the latest.
 
@@ -41,7 +42,7 @@ def find_previous(record: Record, kept: Sequence[Record]) -> Record | None:
 def find_break(outline: Outline, previous: Outline) -> JSON | None:
     """Where a prompt first differs from the previous one. None if one is the start of the other."""
     text, old = outline.text, previous.text
-    offset, old_parts = _common(text, old), previous.parts
+    offset, old_parts = common_length(text, old), previous.parts
     differs = offset < min(len(text), len(old))
     places = sorted(_locate(outline.parts, text))
     if image := _find_changed_image(places, old_parts, offset):
@@ -61,15 +62,6 @@ def find_break(outline: Outline, previous: Outline) -> JSON | None:
         "was": old[offset : offset + SHOWN],
         "now": text[offset : offset + SHOWN],
     }
-
-
-def _common(first: str, second: str) -> int:
-    """The length of their common start."""
-    length, most = 0, min(len(first), len(second))
-    for step in (_BLOCK, 64, 1):
-        while length < most and first[length : length + step] == second[length : length + step]:
-            length += step
-    return min(length, most)
 
 
 def _locate(parts: Sequence[Part], text: str) -> Iterator[tuple[int, Part]]:

@@ -11,9 +11,9 @@ from modelyard.inspector.outline import Outline, make_outline
 from modelyard.inspector.redaction import Redactor, note
 from modelyard.protocols import body as bodies
 from modelyard.request import RequestContext
+from modelyard.request.events import CollectedReply
 from modelyard.request.timeline import Attempt, Interval
 from modelyard.request.transcript import Choice, Phase, Transcript, Try
-from modelyard_adapters.events import CallArguments, CallStart, Reasoning, Text
 from modelyard_adapters.tasks import JSON
 
 HEAVY_EVENTS = 10_000
@@ -160,23 +160,17 @@ def _try(this: Try, phases: Sequence[Phase], redactor: Redactor) -> JSON:
 
 
 def _reply(this: Try, redactor: Redactor) -> JSON:
-    content, reasoning = list[str](), list[str]()
-    calls: list[tuple[CallStart, list[str]]] = []
-    for event in this.events:
-        if isinstance(event, Text):
-            content.append(event.text)
-        elif isinstance(event, Reasoning):
-            reasoning.append(event.text)
-        elif isinstance(event, CallStart):
-            calls.append((event, []))
-        elif isinstance(event, CallArguments):
-            calls[-1][1].append(event.text)
+    reply = CollectedReply(this.events)
     return {
-        "content": redactor.text("".join(content)),
-        "reasoning": redactor.text("".join(reasoning)),
+        "content": redactor.text(reply.text),
+        "reasoning": redactor.text(reply.reasoning),
         "tool_calls": [
-            {"id": note(call.id), "name": note(call.name), "arguments": redactor.text("".join(of))}
-            for call, of in calls
+            {
+                "id": note(call.id),
+                "name": note(call.name),
+                "arguments": redactor.text(call.arguments),
+            }
+            for call in reply.calls
         ],
         "finish_reason": this.finish and this.finish.reason,
     }

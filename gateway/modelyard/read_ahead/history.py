@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from modelyard.request.events import CollectedReply
 from modelyard.request.turn import Turn
-from modelyard_adapters.events import CallArguments, CallStart, Event, Reasoning, Text
 from modelyard_adapters.messages import forwards_result
-from modelyard_adapters.tasks import Chat, Message, ToolCall
+from modelyard_adapters.tasks import Chat, Message
 
 
 def next_chat(turn: Turn, unknown: str) -> Chat:
@@ -14,7 +14,8 @@ def next_chat(turn: Turn, unknown: str) -> Chat:
 
     The reply keeps its reasoning if this client has sent back that of earlier replies like it.
     """
-    reply = _message(turn.events)
+    sent = CollectedReply(turn.events)
+    reply = Message("assistant", sent.text, sent.reasoning, sent.calls)
     past, loop = _split_at_last_question(turn.chat.messages)
     if reply.calls:
         following = [Message("tool", unknown, call_id=call.id) for call in reply.calls]
@@ -50,16 +51,3 @@ def _split_at_last_question(
         if messages[index].role == "user" and not forwards_result(messages, index):
             return messages[: index + 1], messages[index + 1 :]
     return (), messages
-
-
-def _message(events: Sequence[Event]) -> Message:
-    text = "".join(event.text for event in events if isinstance(event, Text))
-    reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
-    starts: list[tuple[CallStart, list[str]]] = []
-    for event in events:
-        if isinstance(event, CallStart):
-            starts.append((event, []))
-        elif isinstance(event, CallArguments):
-            starts[-1][1].append(event.text)
-    calls = tuple(ToolCall(start.id, start.name, "".join(parts)) for start, parts in starts)
-    return Message("assistant", text, reasoning, calls)

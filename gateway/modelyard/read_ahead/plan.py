@@ -2,11 +2,11 @@
 
 import re
 import secrets
-from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from modelyard.prompt.chat_format import ChatFormat, FindControls
+from modelyard.prompt.prefix import common_length
 from modelyard.read_ahead.history import next_chat
 from modelyard.request.turn import Turn
 from modelyard_adapters.contract import Prompt, Segment, Verbatim
@@ -79,7 +79,7 @@ async def make_plan(
 
     asked = turn.prompt.text
     held = asked + turn.written
-    kept = shared = _shared_length(held, text)
+    kept = shared = common_length(held, text)
     if shared < len(held) and "checkpoints" in info.optional_fields:
         # The engine may be unable to rewind, except to a checkpoint.
         kept = max((place for place in turn.prompt.checkpoints if place <= shared), default=0)
@@ -90,12 +90,6 @@ async def make_plan(
     if any(len(text) >= limit * characters_per_token for limit in limits):
         return None  # The client will have to cut its history, or the engine can't keep it.
     return Plan(_cut(prompt, len(text)), text, shared, characters_per_token, info.image_marker)
-
-
-def _shared_length(first: str, second: str) -> int:
-    """The length of the common prefix, by a binary search, which is far quicker than a loop."""
-    lengths = range(1, len(second) + 1)
-    return bisect_left(lengths, True, key=lambda length: not first.startswith(second[:length]))
 
 
 def _last_seam(text: str, length: int, controls: Collection[str] = ()) -> int:

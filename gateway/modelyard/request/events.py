@@ -1,11 +1,19 @@
 """How a choice's events are passed on, and how they are kept."""
 
 import marshal
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
-from modelyard_adapters.events import Event, Finish, Logprob, Text
-from modelyard_adapters.tasks import Task
+from modelyard_adapters.events import (
+    CallArguments,
+    CallStart,
+    Event,
+    Finish,
+    Logprob,
+    Reasoning,
+    Text,
+)
+from modelyard_adapters.tasks import Task, ToolCall
 
 Emit = Callable[[Event], Awaitable[None]]
 """Takes each event of one choice."""
@@ -15,6 +23,41 @@ Write = Callable[[Task, Emit], Awaitable[Finish]]
 
 def without_logprobs(event: Event) -> Event:
     return Text(event.text) if isinstance(event, Text) and event.logprobs else event
+
+
+class CollectedReply:
+    """The text, reasoning and calls that one choice's events add up to."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[tuple[CallStart, list[str]]] = []
+        """Each with the pieces of its arguments."""
+        for event in events:
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Text):
+            self._text.append(event.text)
+        elif isinstance(event, Reasoning):
+            self._reasoning.append(event.text)
+        elif isinstance(event, CallStart):
+            self._calls.append((event, []))
+        elif isinstance(event, CallArguments):
+            _, arguments = self._calls[-1]
+            arguments.append(event.text)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(ToolCall(call.id, call.name, "".join(parts)) for call, parts in self._calls)
 
 
 class HeldEvents:

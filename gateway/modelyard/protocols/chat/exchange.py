@@ -13,6 +13,7 @@ from modelyard.protocols.encoding import EncodedArray
 from modelyard.protocols.openai import OpenAIExchange, logprob
 from modelyard.protocols.parts import omissions
 from modelyard.request import RequestContext
+from modelyard.request.events import CollectedReply
 from modelyard_adapters.events import (
     CallArguments,
     CallStart,
@@ -21,7 +22,7 @@ from modelyard_adapters.events import (
     Reasoning,
     Text,
 )
-from modelyard_adapters.tasks import JSON
+from modelyard_adapters.tasks import JSON, ToolCall
 
 _PROSE = (Text, Reasoning)
 
@@ -38,11 +39,8 @@ class _Progress:
 class _Written:
     """One choice of a reply that isn't streamed."""
 
-    text: list[str] = field(default_factory=list)
+    reply: CollectedReply = field(default_factory=CollectedReply)
     logprobs: EncodedArray = field(default_factory=EncodedArray)
-    reasoning: list[str] = field(default_factory=list)
-    calls: list[tuple[CallStart, list[str]]] = field(default_factory=list)
-    """Each with the pieces of its arguments."""
     reason: str | None = None
     truncated: bool = False
 
@@ -96,18 +94,10 @@ class ChatExchange(OpenAIExchange):
 
     def add(self, index: int, event: Event) -> None:
         written = self._written[index]
-        if isinstance(event, Text):
-            written.text.append(event.text)
-            if event.logprobs:
-                written.logprobs.extend([logprob(entry) for entry in event.logprobs])
-        elif isinstance(event, Reasoning):
-            written.reasoning.append(event.text)
-        elif isinstance(event, CallStart):
-            written.calls.append((event, []))
-        elif isinstance(event, CallArguments):
-            _, arguments = written.calls[-1]
-            arguments.append(event.text)
-        else:
+        written.reply.add(event)
+        if isinstance(event, Text) and event.logprobs:
+            written.logprobs.extend([logprob(entry) for entry in event.logprobs])
+        elif isinstance(event, Finish):
             written.reason, written.truncated = self._reason(event), event.truncated
 
     def whole(self) -> JSON:
@@ -144,10 +134,11 @@ class ChatExchange(OpenAIExchange):
 
     def _reply_choice(self, index: int) -> JSON:
         written = self._written[index]
-        message: JSON = {"role": "assistant", "content": "".join(written.text)}
-        if written.reasoning:
-            message["reasoning_content"] = "".join(written.reasoning)
-        calls = [_call(start, "".join(arguments)) for start, arguments in written.calls]
+        reply = written.reply
+        message: JSON = {"role": "assistant", "content": reply.text}
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
+        calls = [_call(call, call.arguments) for call in reply.calls]
         if calls:
             message["content"] = message["content"] or None
             if self._legacy:
@@ -169,6 +160,6 @@ def _choice(index: int, delta: JSON, finish_reason: str | None = None) -> JSON:
     return {"index": index, "delta": delta, "finish_reason": finish_reason}
 
 
-def _call(start: CallStart, arguments: str = "") -> JSON:
-    function = {"name": start.name, "arguments": arguments}
-    return {"id": start.id, "type": "function", "function": function}
+def _call(call: CallStart | ToolCall, arguments: str = "") -> JSON:
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
