@@ -3,7 +3,11 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from hashlib import sha256
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from modelyard_adapters.contract import Job
 from modelyard_adapters.gbnf.patterns import write_pattern_grammar
@@ -27,8 +31,9 @@ class Grammars:
 
     def __init__(self, *, counts_escapes: bool = True) -> None:
         self._counts_escapes = counts_escapes
-        self._rules: dict[str, str] = {}
-        self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._rules = LRUCache[bytes, str](_CACHE_CHARACTERS, len)
+        """By the digest of their constraint, whose own size would not be counted."""
+        self._writing: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self._threads = Threads("grammars", 2)
 
     async def write(self, job: Job, verify: Verify | None = None) -> str:
@@ -39,16 +44,16 @@ class Grammars:
         """
         if not is_constrained(job):
             return ""
-        key = json.dumps(job.pattern if job.schema is None else job.schema)
+        constraint = job.pattern if job.schema is None else job.schema
+        key = sha256(json.dumps(constraint).encode()).digest()
         # A request's choices all come with the same constraint. One writes it for the rest.
         async with self._writing.setdefault(key, asyncio.Lock()):
-            if (rules := self._rules.pop(key, None)) is None:
+            if (rules := self._rules.get(key)) is None:
                 rules = await self._threads.run(self._write_rules, job)
                 if verify:
                     await verify(rules)
-                while sum(len(k) + len(v) for k, v in self._rules.items()) > _CACHE_CHARACTERS:
-                    del self._rules[next(iter(self._rules))]
-            self._rules[key] = rules
+                with suppress(ValueError):  # They are larger than the whole cache.
+                    self._rules[key] = rules
         if job.begun:
             return await self._threads.run(write_remainder, rules, job.begun)
         return f"root ::= {START}{rules}"
