@@ -144,7 +144,8 @@ async def test_a_year_of_200_keys_is_charted_and_downloaded(console, gateway, mo
     sums = {Cell(day, name, "old"): Counts(1, 0, 1000, 600, 10) for day in days for name in names}
     sums[Cell(days[-1], "=1+1", "old")] = Counts(2, 1, 9_000_000, 0, 5)
     batch = UsageBatch("history", sums=sums)
-    await gateway.daemon.app.database.write(lambda store: store.usage.add(batch), 120)
+    monkeypatch.setattr("modelyard.store.database.TIMEOUT", 120)
+    await gateway.daemon.app.database.write(lambda store: store.usage.add(batch))
     await make_key(gateway, "team-7", limits={"tokens_per_day": 1010})
 
     page = console.page

@@ -48,15 +48,15 @@ class Database:
 
     async def open(self) -> None:
         """Migrate it now. Raises `ConfigError` if this release can never use it."""
-        await self._run("read", self._connect, TIMEOUT)
+        await self._run("read", self._connect)
 
-    async def read(self, work: Callable[[Transaction], T], seconds: float = TIMEOUT) -> T:
+    async def read(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on a thread. Raises `DatabaseDown`, or a refusal of `work`'s own."""
-        return await self._run("read", lambda: self._transact(work, writes=False), seconds)
+        return await self._run("read", lambda: self._transact(work, writes=False))
 
-    async def write(self, work: Callable[[Transaction], T], seconds: float = TIMEOUT) -> T:
+    async def write(self, work: Callable[[Transaction], T]) -> T:
         """As `read`, and all or nothing. One that has timed out may still be committed later."""
-        return await self._run("write", lambda: self._transact(work, writes=True), seconds)
+        return await self._run("write", lambda: self._transact(work, writes=True))
 
     async def close(self) -> None:
         if self._connections and self.durable:
@@ -64,12 +64,12 @@ class Database:
         elif self._connections:  # Its one connection may still be in a transaction.
             await self._threads.run(self._connections.close)
 
-    async def _run(self, use: Use, work: Callable[[], T], seconds: float) -> T:
+    async def _run(self, use: Use, work: Callable[[], T]) -> T:
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(TIMEOUT):
                 result = await self._threads.run(work)
         except TimeoutError:
-            failure = DatabaseDown(f"it gave no answer for {seconds:g} s")
+            failure = DatabaseDown(f"it gave no answer for {TIMEOUT:g} s")
         except DatabaseDown as error:
             failure = error
         else:
