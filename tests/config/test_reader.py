@@ -111,6 +111,10 @@ def test_units_merges_and_paths_beside_the_file(read, tmp_path):
         (CLEAN.replace("secret", "''"), r":2: keys\[0\]: the key is empty"),
         (CLEAN.replace("secret", "secret\n    models:"), r":2: keys\[0\]: models is empty"),
         (CLEAN.replace("secret", "secret\n  - {name: b, key: secret}"), ":4: .*same secret"),
+        (
+            CLEAN.replace("secret", "secret\n  - {name: b, key: x}" + "\n  - {name: b, key: y}"),
+            ":5: .*same name",
+        ),
         (CLEAN.replace("secret", "'secret"), "yard.yaml:8: .*quoted scalar"),
         (CLEAN.replace("ops", "é").encode("latin-1"), "save the file as UTF-8"),
     ],

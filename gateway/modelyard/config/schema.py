@@ -223,9 +223,13 @@ class Config(Section):
             yield from unknown(("models", name, "fallbacks"), model.fallbacks)
             if name in map(owners.get, model.fallbacks):
                 yield FieldError(("models", name, "fallbacks"), "a model can't fall back to itself")
+        key_names: set[str] = set()
+        holders: dict[bytes, Key] = {}
         for index, key in enumerate(self.keys):
             yield from unknown(("keys", index, "models"), key.models or ())
-            for other in self.keys[:index]:
-                if other.name == key.name or other.digest == key.digest:
-                    same = "name" if other.name == key.name else "secret"
-                    yield FieldError(("keys", index), f"this has the same {same} as {other.name!r}")
+            holder = holders.setdefault(key.digest, key)
+            if key.name in key_names:
+                yield FieldError(("keys", index), f"this has the same name as {key.name!r}")
+            elif holder is not key:
+                yield FieldError(("keys", index), f"this has the same secret as {holder.name!r}")
+            key_names.add(key.name)
