@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from modelyard.routing.room import EVERYTHING
+from modelyard.routing.reclaimer import EVERYTHING
 from modelyard_adapters.contract import End, Piece, Start
 from modelyard_adapters.errors import EngineLost, OutOfMemory
 from tests.fleet.replicas import replicas
@@ -65,7 +65,7 @@ async def test_an_engine_that_makes_no_room_holds_up_no_load(parrot, monkeypatch
         await asyncio.Event().wait()
 
     monkeypatch.setattr(Parrot, "make_room", make_room)
-    monkeypatch.setattr("modelyard.routing.room.WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("modelyard.routing.reclaimer.WAIT_SECONDS", 0.05)
     async with serving(parrots(*"ab")) as gateway:
         assert [(await gateway.chat(model=name)).status_code for name in "aba"] == [200] * 3
     assert [call.done() for call in calls] == [True]

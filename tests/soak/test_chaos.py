@@ -30,7 +30,7 @@ SECONDS = {
     "modelyard.routing.replica.PROBE_INTERVAL": 0.5,
     "modelyard.routing.liveness.FROZEN_SECONDS": 0.3,
     "modelyard.routing.pool.REST_SECONDS": 0.1,
-    "modelyard.routing.room.WAIT_SECONDS": 0.1,
+    "modelyard.routing.reclaimer.WAIT_SECONDS": 0.1,
     "modelyard.server.limits.REDIS_INTERVAL": 0.5,
     "modelyard_adapters.llama_cpp.adapter.PROBE_SECONDS": 0.7,
     "modelyard_adapters.isolation.adapter.STALLED_SECONDS": 1,

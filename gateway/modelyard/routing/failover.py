@@ -13,8 +13,8 @@ from modelyard.routing.lease import Lease
 from modelyard.routing.liveness import RequestWatchdog
 from modelyard.routing.model import Model
 from modelyard.routing.profile import Profile
+from modelyard.routing.reclaimer import EVERYTHING
 from modelyard.routing.replica import Replica
-from modelyard.routing.room import EVERYTHING
 from modelyard.routing.watchdog import Watchdog
 from modelyard_adapters.calls import Call, R
 from modelyard_adapters.errors import (
@@ -187,9 +187,9 @@ class Failover:
         self._end_attempt(error)
         if is_shortage(error):
             raise Overloaded from None  # No replica is to blame, and none would do better.
-        if isinstance(error, OutOfMemory) and replica.room and not self._has_made_room:
+        if isinstance(error, OutOfMemory) and replica.reclaimer and not self._has_made_room:
             self._has_made_room = True
-            await replica.room.make(EVERYTHING, replica)
+            await replica.reclaimer.reclaim(EVERYTHING, replica)
             if not self._is_pinned:
                 return True
         if isinstance(error, EngineBusy):

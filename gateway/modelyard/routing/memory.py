@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol
 
-from modelyard.routing.room import Room
+from modelyard.routing.reclaimer import Reclaimer
 from modelyard_adapters.errors import EngineDown
 
 
@@ -23,7 +23,7 @@ class MemoryBudget:
     def __init__(self) -> None:
         self.limit: int | None = None
         self.tenants: dict[Tenant, int] = {}
-        self.room = Room()
+        self.reclaimer = Reclaimer()
         self._turn = asyncio.Lock()  # first come, first served, so a large model can't starve
 
     async def reserve(self, tenant: Tenant, size: int) -> None:

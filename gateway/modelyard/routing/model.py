@@ -26,7 +26,7 @@ class Model:
     def __init__(
         self, name: str, config: ModelConfig, memory: MemoryBudget, telemetry: Telemetry
     ) -> None:
-        room = memory.room if config.settings.local else None
+        reclaimer = memory.reclaimer if config.settings.local else None
         lookups = config.settings.lookups()
         self.name = name
         self.config = config
@@ -34,7 +34,7 @@ class Model:
         replicas = [
             Discovery(name, label, adapter, lookups[label], self.pool, telemetry)
             if label in lookups
-            else Replica(name, label, adapter, room, telemetry)
+            else Replica(name, label, adapter, reclaimer, telemetry)
             for label, adapter in config.settings.replicas().items()
         ]
         self.pool.add(replicas)

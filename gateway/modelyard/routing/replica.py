@@ -7,7 +7,7 @@ from typing import Literal
 
 from modelyard.request.shortage import Overloaded, is_shortage
 from modelyard.routing.liveness import Liveness
-from modelyard.routing.room import Room
+from modelyard.routing.reclaimer import Reclaimer
 from modelyard.routing.trial import run_trial
 from modelyard.routing.watchdog import EngineSilent
 from modelyard.telemetry import Telemetry
@@ -43,14 +43,19 @@ class Replica:
     """How many seconds its engine may send nothing, which the pool sets from the config."""
 
     def __init__(
-        self, model: str, name: str, adapter: Adapter, room: Room | None, telemetry: Telemetry
+        self,
+        model: str,
+        name: str,
+        adapter: Adapter,
+        reclaimer: Reclaimer | None,
+        telemetry: Telemetry,
     ) -> None:
-        """Only a local replica has a `room`."""
+        """Only a local replica has a `reclaimer`."""
         self.model = model
         self.name = name
         self.adapter = adapter
-        self.room = room
-        self.local = room is not None
+        self.reclaimer = reclaimer
+        self.local = reclaimer is not None
         self.size = 0
         """About how many bytes it takes, if it is local."""
         self.state: State = "unloaded"
@@ -198,7 +203,7 @@ class Replica:
         self.prompt_tokens = self.cached_tokens = 0
         self.liveness.reset()
         await self._close()
-        async with self.room.enter(self) if self.room else nullcontext():
+        async with self.reclaimer.enter(self) if self.reclaimer else nullcontext():
             return await self.adapter.load()
 
     async def _probe(self) -> None:
@@ -212,8 +217,8 @@ class Replica:
 
     async def _close(self) -> None:
         """Close the engine. That waits for a step under way, since only then is the memory free."""
-        if self.room:
-            self.room.leave(self)
+        if self.reclaimer:
+            self.reclaimer.leave(self)
         seconds = min(self.silence, LOST_CLOSE_SECONDS) if self._lost else self.silence
         try:
             async with asyncio.timeout(seconds):

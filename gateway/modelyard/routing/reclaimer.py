@@ -22,8 +22,11 @@ class Occupant(Protocol):
     size: int
 
 
-class Room:
-    """The memory that all local replicas share."""
+class Reclaimer:
+    """Knows the local replicas that are loaded, and asks them to give back their caches' memory.
+
+    It counts nothing and unloads nothing, which is for `MemoryBudget` to do.
+    """
 
     def __init__(self) -> None:
         self._loaded: dict[Occupant, set[asyncio.Task[None]]] = {}
@@ -35,7 +38,7 @@ class Room:
         """The block loads a replica. Loads that overlap need room for all of them at once."""
         self._loading.add(occupant)
         try:
-            await self.make(sum(other.size for other in self._loading), occupant)
+            await self.reclaim(sum(other.size for other in self._loading), occupant)
             yield
             self._loaded[occupant] = set()
         finally:
@@ -45,7 +48,7 @@ class Room:
         for call in self._loaded.pop(occupant, ()):
             call.cancel()
 
-    async def make(self, size: int, occupant: Occupant) -> None:
+    async def reclaim(self, size: int, occupant: Occupant) -> None:
         """Ask all the other replicas to free this many bytes. It never fails, nor waits long."""
         calls = [self._ask(other, size) for other in self._loaded if other is not occupant]
         if calls:
