@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import ClassVar, TypeVar
 
 import orjson
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from modelyard.protocols.encoding import Bytes, embed_array
 from modelyard.request import Request, RequestContext
 from modelyard.request.errors import QuotaSpent
+from modelyard.request.neutral import rename_field
 from modelyard.request.validation import locate
 from modelyard_adapters.errors import ContextExceeded, InvalidRequest, ModelyardError, Unsupported
 from modelyard_adapters.events import Event
@@ -74,8 +76,8 @@ class Exchange(ABC):
 
     paths: ClassVar[tuple[str, ...]]
     operation: ClassVar[str] = "chat"
-    fields: ClassVar[Mapping[str, str]] = {}
-    """This protocol's names for the chat completion fields that errors blame."""
+    field_names: ClassVar[Mapping[str, str]] = {}
+    """As `Request.field_names`, for names that never vary. These hold during decoding too."""
     media_type: ClassVar[str] = "text/event-stream; charset=utf-8"
     """The content type of a stream."""
     trailer: ClassVar[bytes] = b""
@@ -126,13 +128,11 @@ class Exchange(ABC):
     @classmethod
     def error(cls, error: ModelyardError) -> JSON:
         """An error's body, which blames its field under this protocol's name for it."""
-        blamed = error.param or ("messages" if error.code == ContextExceeded.code else "")
-        param, message = cls.fields.get(blamed, blamed), error.message
-        if message.startswith(blamed):
-            message = param + message.removeprefix(blamed)
-        return {
-            "error": openai_error(error)["error"] | {"message": message, "param": param or None}
-        }
+        error = copy(error)  # One error may be encoded more than once.
+        if not error.param and error.code == ContextExceeded.code:
+            error.param = "messages"
+        rename_field(error, cls.field_names)
+        return openai_error(error)
 
     @staticmethod
     def frame(chunk: JSON) -> bytes:

@@ -53,7 +53,7 @@ class _Written:
 
 class CompletionsExchange(OpenAIExchange):
     paths = ("/v1/completions", "/completions")
-    fields = MappingProxyType({"messages": "prompt"})
+    field_names = MappingProxyType({"messages": "prompt"})
     operation = "text_completion"
     id_prefix = "cmpl-"
     chunk_object = reply_object = "text_completion"

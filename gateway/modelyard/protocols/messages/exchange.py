@@ -36,7 +36,7 @@ _ERROR_TYPES = {
 
 class MessagesExchange(Exchange):
     paths = ("/v1/messages",)
-    fields: ClassVar[Mapping[str, str]] = {"response_format": "output_config.format"}
+    field_names: ClassVar[Mapping[str, str]] = {"response_format": "output_config.format"}
     frame = staticmethod(named_frame)
 
     def __init__(self, body: JSON, context: RequestContext) -> None:

@@ -165,7 +165,7 @@ class OllamaExchange(Exchange):
 
 class ChatExchange(OllamaExchange):
     paths = ("/api/chat",)
-    fields: ClassVar[Mapping[str, str]] = _FIELDS
+    field_names: ClassVar[Mapping[str, str]] = _FIELDS
 
     def __init__(self, body: JSON, context: RequestContext) -> None:
         self._accept(decode(ChatBody, body), context)
@@ -182,7 +182,7 @@ class ChatExchange(OllamaExchange):
 class GenerateExchange(OllamaExchange):
     paths = ("/api/generate",)
     operation = "text_completion"
-    fields: ClassVar[Mapping[str, str]] = _FIELDS | {"messages": "prompt"}
+    field_names: ClassVar[Mapping[str, str]] = _FIELDS | {"messages": "prompt"}
 
     def __init__(self, body: JSON, context: RequestContext) -> None:
         wire = decode(GenerateBody, body)

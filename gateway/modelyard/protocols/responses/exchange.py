@@ -38,7 +38,7 @@ _CODEX_SUMMARY = re.compile(r'"request_kind":\s*"compaction"')
 
 class ResponsesExchange(Exchange):
     paths: ClassVar[tuple[str, ...]] = ("/v1/responses",)
-    fields: ClassVar[Mapping[str, str]] = {
+    field_names: ClassVar[Mapping[str, str]] = {
         "messages": "input",
         "response_format": "text.format",
         "max_tokens": "max_output_tokens",
