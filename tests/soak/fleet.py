@@ -16,7 +16,7 @@ TEAM = KEYS[1]
 
 def fleet(engines, changed=()):
     """The models. A reload replaces those that join or leave `changed`, and preloads the former."""
-    quick = {"silence": 2, "api_key": "upstream-secret"}
+    quick = {"silence": 2, "queue_timeout": 5, "api_key": "upstream-secret"}
     models = {
         "chat": on(*engines[:3], fallbacks=["small", "spare"], queue_size=12, **quick),
         "small": on(engines[3], context_length=4, **quick),  # No prompt fits.

@@ -22,7 +22,7 @@ from tests.soak.traffic import LOCAL
 REQUESTS = int(os.environ.get("SOAK_REQUESTS", "2000"))
 SEED = int(os.environ.get("SOAK_SEED", "1"))
 HONEST = {
-    *("ok", "left", "request_aborted", "rate_limit_exceeded", "queue_full"),
+    *("ok", "left", "request_aborted", "rate_limit_exceeded", "queue_full", "queue_timeout"),
     *("engine_unavailable", "engine_error", "engine_busy", "gateway_overloaded"),
 }
 SECONDS = {
