@@ -43,7 +43,7 @@ class ModelInfo:
     """Whether each slot caches one prompt, which the next job that is given the slot replaces."""
     advice: str = field(default="", compare=False)
     """A better way to configure this model, which `modelyard check` prints."""
-    context_is_hearsay: bool = False
+    context_is_estimate: bool = False
     """Whether `context_length` may be too low, as in a proxy's list, so the config may raise it."""
 
 

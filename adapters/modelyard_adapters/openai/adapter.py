@@ -96,7 +96,7 @@ class OpenAI(ChatAdapter):
             context_length=context,
             optional_fields=OPTIONAL_FIELDS.get(self._vendor, frozenset()),
             advice=_advise(self._vendor),
-            context_is_hearsay=self._vendor not in NATIVE_ADAPTERS,
+            context_is_estimate=self._vendor not in NATIVE_ADAPTERS,
         )
 
     async def close(self) -> None:

@@ -108,7 +108,7 @@ class Model:
         # Of many that load at once, only the first probes the template.
         async with self._profiling:
             shortest = self._shortest_context(found)  # The config has had its say in this.
-            found = replace(found, context_length=shortest, context_is_hearsay=False)
+            found = replace(found, context_length=shortest, context_is_estimate=False)
             profile = await discover(replica.adapter, found, self.config, self.profile)
             self._agreement.require(replica)  # Another model may have been adopted meanwhile.
             self.profile = profile

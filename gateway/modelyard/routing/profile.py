@@ -67,7 +67,7 @@ class Profile:
 
 def usable_context(found: ModelInfo, config: ModelConfig) -> int | None:
     """The context length that clients are told. The config can't raise an engine's own limit."""
-    if config.context_length and found.context_length and not found.context_is_hearsay:
+    if config.context_length and found.context_length and not found.context_is_estimate:
         return min(config.context_length, found.context_length)
     return config.context_length or found.context_length
 
