@@ -16,7 +16,7 @@ from modelyard.cli import main
 from modelyard.cli.arguments import parse
 from modelyard.cli.overrides import configure
 from modelyard.config import read_config
-from tests.parts import models
+from tests.parts import models, tiny
 from tests.parts.fake_llama import FakeLlama
 from tests.parts.gateway import HELLO, command, on, until, write_config
 from tests.parts.programs import Service, free_port, program
@@ -97,6 +97,13 @@ async def test_check_prints_each_replica_and_fails_if_one_is_down(tmp_path):
         ["chat", "llama.cpp", down.url, "down", "-", "-", "-"],
     ]
     assert (result.returncode, down.url in result.stderr) == (1, True)
+
+
+@pytest.mark.real
+async def test_check_draws_no_progress_bar_into_a_pipe(tmp_path):
+    model = {"adapter": "transformers", "model": str(tiny.folder())}
+    result = await run("check", "--config", write_config(tmp_path / "yard.yaml", {"chat": model}))
+    assert (result.returncode, "%|" in result.stderr) == (0, False)
 
 
 @pytest.mark.real

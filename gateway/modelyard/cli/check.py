@@ -5,6 +5,7 @@ from argparse import Namespace
 
 import uvloop
 
+from modelyard.cli.output import hide_progress_bars
 from modelyard.config import Config, read_config
 from modelyard.routing.memory import MemoryBudget
 from modelyard.routing.model import Model
@@ -19,6 +20,8 @@ def check(arguments: Namespace) -> int:
     config = read_config(arguments.config)
     if not config.keys and not config.server.database:
         require_keyless_allowed(config)
+    if not sys.stderr.isatty():
+        hide_progress_bars()
     rows, problems, advice = uvloop.run(_probe(config))
     widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
     for row in (HEADINGS, *rows):

@@ -16,7 +16,11 @@ from modelyard.telemetry.logs import daemon_log
 EXIT_SECONDS = 2
 """How long the exit waits for each queue's last lines to be read."""
 MAX_LINE_BYTES = 4096
-NO_PROGRESS_BARS = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1"}
+
+
+def hide_progress_bars() -> None:
+    """Tell the libraries to draw none, in this process and in its children."""
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TQDM_DISABLE="1")
 
 
 @contextmanager
@@ -29,7 +33,7 @@ def queued_output(
     log = daemon_log(level, stderr)
     printed: io.RawIOBase = stderr
     if not stderr.isatty():
-        os.environ.update(NO_PROGRESS_BARS)  # Children inherit these.
+        hide_progress_bars()
         printed = _LineLogger(log, stderr.fileno())
     try:
         with redirect_stdout(_as_text(stdout)), redirect_stderr(_as_text(printed)):
