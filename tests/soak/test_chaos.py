@@ -12,6 +12,7 @@ import uvloop
 
 from modelyard.request import RequestContext
 from modelyard.routing.model import Model
+from modelyard_adapters.host import trim_heap
 from tests.isolation import processes
 from tests.parts.gateway import until
 from tests.soak.chaos import Chaos
@@ -133,6 +134,7 @@ def descriptors():
 
 def memory():
     gc.collect()
+    trim_heap()  # Without this, the resident set counts what has been freed.
     objects = gc.get_objects()
     return {
         "objects": len(objects),
