@@ -159,5 +159,5 @@ async def test_without_a_database_usage_is_kept_for_two_months(engine, set_today
         for day in ("2031-01-31", "2031-02-01", "2031-03-01"):
             set_today(day)
             assert [await status_of(gateway, None) for _ in range(2)] == [200, 429]
-        days = [row["day"] for row in await report(gateway, group_by="day")]
+            days = [row["day"] for row in await report(gateway, group_by="day")]
         assert days == ["2031-02-01", "2031-03-01"]
