@@ -1,6 +1,6 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
-WORKERS ?= 2
+WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 ENGINE := $(if $(filter Darwin-arm64,$(shell uname -s)-$(shell uname -m)),mlx,transformers)
@@ -33,9 +33,9 @@ run: .venv/has-$(ENGINE)
 test: lint .cache/tools/ready
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
-# Many of these wait on timers, so they take more workers than there are cores.
 test-quick: .venv/has-dev
-	$(BIN)/pytest --numprocesses 4 --dist loadfile -m 'not real and not slow and not hypothesis'
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile \
+		-m 'not real and not slow and not long and not hypothesis'
 
 test-slow: .venv/has-dev .venv/has-mlx-vision .cache/tools/ready .cache/agents/ready
 test-slow: .cache/ollama/ready .cache/libraries/ready .cache/cluster/ready $(SERVERS)

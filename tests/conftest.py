@@ -14,6 +14,7 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     OTEL_SDK_DISABLED="true",
 )
+gc.set_threshold(10_000)  # as in the daemon
 
 
 def pytest_ignore_collect(collection_path, config):

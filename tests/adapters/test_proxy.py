@@ -117,6 +117,7 @@ async def test_a_proxys_error_page_does_not_bring_the_password_to_the_log(upstre
         assert "502" in (await load_failure("openai", upstream.url, proxy.address)).detail
 
 
+@pytest.mark.long
 async def test_an_operator_sees_the_refusal_and_never_the_password(upstream):
     async with upstream, ForwardProxy("me:another") as proxy:
         url = f"http://{LOGIN}@{proxy.address}"

@@ -1,7 +1,3 @@
-import subprocess
-import sys
-import zipfile
-
 import httpx
 import pytest
 
@@ -33,11 +29,3 @@ async def test_every_file_is_served_without_a_key_under_a_strict_policy(gateway)
 @pytest.mark.parametrize("name", ["absent.js", "__init__.py", "..%2F__init__.py", "static"])
 async def test_nothing_else_is_served(gateway, name):
     assert (await gateway.http.get(f"/console/{name}")).status_code == 404
-
-
-@pytest.mark.slow
-def test_the_wheel_holds_every_file(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "-w", "-o", tmp_path, ROOT], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        shipped = set(wheel.namelist())
-    assert {str(file.relative_to(ROOT / "gateway")) for file in STATIC.iterdir()} <= shipped

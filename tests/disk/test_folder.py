@@ -17,6 +17,8 @@ from tests.disk.restarting import PROMPT, assert_same, files, once
 from tests.parts import architectures
 from tests.parts.local import noise
 
+pytestmark = pytest.mark.real
+
 BLOCK = {"block": Exported({"keys": np.zeros(100_000, np.uint8)}, {})}
 
 
@@ -50,7 +52,6 @@ def test_version_1_names_and_checks_its_files_like_this(tmp_path):
     )
 
 
-@pytest.mark.real
 async def test_version_1_lays_out_a_transformers_state_like_this(tmp_path):
     await once(tmp_path, architectures.folder("qwen3_5_text"))
     metadata, shapes = header(files(tmp_path, "checkpoint")[0])

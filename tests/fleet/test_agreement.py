@@ -45,6 +45,7 @@ async def test_a_stray_replica_is_kept_out_and_comes_back_once_it_is_put_right(c
         await reach(gateway, "ready", "ready")
 
 
+@pytest.mark.long
 async def test_a_rolling_upgrade_completes():
     async with FakeLlama() as a, FakeLlama() as b, FakeLlama() as c:
         async with serving({"chat": on(a, b, c)}) as gateway:

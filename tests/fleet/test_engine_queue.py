@@ -106,6 +106,7 @@ async def test_a_trial_may_wait_behind_other_requests(busy):
         await until(trial_ended.is_set)
 
 
+@pytest.mark.long
 async def test_an_engine_that_only_acknowledges_new_requests_is_ejected():
     async with FakeLlama(slots=1000) as engine:
         engine.fail("hang", times=1000)

@@ -52,6 +52,7 @@ async def summary(gateway, options):
     return reasoning, choice.message.content, calls, choice.finish_reason, counts
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("script", SCRIPTS)
 async def test_a_stream_dropped_after_any_chunk_gives_the_same_reply(pair, script, monkeypatch):
     monkeypatch.setattr("modelyard.routing.replica.FIRST_RETRY", 0.01)

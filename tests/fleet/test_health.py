@@ -19,6 +19,7 @@ from tests.parts.plugin import Parrot, parrots
 pytestmark = pytest.mark.usefixtures("quick")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", ["500", "503", "drop", "hang"])
 async def test_an_engine_that_fails_every_request_is_ejected_until_it_answers_one(fault):
     async with (

@@ -32,6 +32,7 @@ async def engines():
         yield a, b, c
 
 
+@pytest.mark.long
 async def test_conversations_spread_and_each_keeps_its_replica_on_any_gateway(engines):
     async with (
         serving({"chat": on(*engines)}) as one,

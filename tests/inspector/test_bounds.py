@@ -92,6 +92,7 @@ async def test_a_body_is_kept_as_it_was_typed(gateway):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("step", ["make_record", "find_previous", "find_break"])
 async def test_the_work_on_a_long_prompt_is_done_on_a_thread(gateway, monkeypatch, step):
     real, threads = getattr(capture, step), []

@@ -70,6 +70,7 @@ async def test_a_stream_that_nobody_reads_holds_up_nothing(adapter):
         assert [output async for output in unread][1:-1] == list(map(Piece, pieces))
 
 
+@pytest.mark.long
 async def test_large_messages_cross_in_both_directions_at_once(adapter):
     size = 64 * 2**20
     text, ids, embeddings = await asyncio.gather(

@@ -7,6 +7,8 @@ from modelyard_adapters.local.tokenizer import Tokenizer
 from tests.local.test_tokenizer import sentencepiece
 from tests.parts import tiny
 
+pytestmark = pytest.mark.real  # Its tokenizers come from transformers.
+
 
 def normalizing():
     original = tiny.tokenizer()

@@ -40,6 +40,7 @@ async def gateway(request):
                 yield running
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sample", SAMPLES)
 async def test_a_spoiled_request_is_served_or_refused(gateway, sample):
     path, good = SAMPLES[sample]

@@ -45,6 +45,7 @@ async def replies(gateway):
     return [f"{response.headers} {response.text}" for response in responses]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("status", [200, 400, 401, 404, 429, 500])
 @pytest.mark.parametrize("adapter", ["llama.cpp", "openai"])
 async def test_an_upstreams_error_is_censored(adapter, status, monkeypatch):

@@ -126,6 +126,7 @@ def test_it_is_weighed_loaded_and_unloaded(http):
     assert http.post("/admin/models/mirror/unload").json()["state"] == "unloaded"
 
 
+@pytest.mark.long
 def test_routes_that_came_later_work_on_a_prompt_adapter_and_are_refused_on_a_chat_adapter(http):
     def post(path, model):
         return http.post(path, json={"model": model, "messages": HELLO, "tokens": [104, 105]})

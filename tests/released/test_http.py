@@ -15,6 +15,7 @@ async def observed(tmp_path_factory):
     return await observe(tmp_path_factory.mktemp("observed"))
 
 
+@pytest.mark.long
 @each("headers.yaml")
 def test_responses_keep_their_headers(path, observed):
     assert lost(read(path), observed["headers"]) == []

@@ -42,6 +42,7 @@ def bulk(size, name=""):
     return [{"type": "note", "text": f"{name}".ljust(size, "x")}, user("Hi")]
 
 
+@pytest.mark.long
 @on_sqlite
 @pytest.mark.parametrize("style", Conversation.STYLES)
 async def test_a_late_turn_adds_no_more_than_an_early_one(gateway, database, style):
@@ -79,6 +80,7 @@ async def test_a_long_chain_takes_few_statements(gateway):
     assert 10 <= len(statements) <= 16  # A round of tidying may add three.
 
 
+@pytest.mark.long
 @on_disk
 async def test_what_is_shared_goes_with_its_last_response(start, database, engine):
     """Two gateways extend, branch and delete at once, and then everything is deleted."""

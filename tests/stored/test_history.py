@@ -26,6 +26,7 @@ from tests.stored.calls import (
 PATCH = {"type": "custom", "name": "apply_patch"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stream", [False, True])
 async def test_each_way_to_send_a_history_gives_the_same_prompts(gateway, engine, stream):
     image = {"type": "input_image", "image_url": f"data:image/png;base64,{png()}"}
@@ -99,6 +100,7 @@ async def test_a_chain_may_branch_and_need_not_be_stored_or_have_input(gateway, 
     assert "Hello, world!" in last_prompt(engine)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("style", Conversation.STYLES)
 async def test_a_conversation_stays_whole_when_its_earlier_responses_go(gateway, engine, style):
     talk = Conversation(gateway, style)

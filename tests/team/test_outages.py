@@ -16,6 +16,7 @@ async def requests_of(gateway):
     return (await report(gateway, group_by=""))[0]["requests"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", ["down", "hung", "full"])
 async def test_known_keys_work_and_usage_waits(gateway, database, fault, monkeypatch):
     if isinstance(database, Sqlite) and fault == "down":

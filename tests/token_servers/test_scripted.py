@@ -25,6 +25,8 @@ from tests.parts.cpu_servers import NAMES
 from tests.parts.fake_token_server import FakeTokenServer
 from tests.parts.gateway import serving, streamed_text
 
+pytestmark = pytest.mark.real  # Its tokenizers come from transformers.
+
 HI = turn("Hi")
 
 

@@ -81,6 +81,7 @@ async def test_the_conversations_cached_prompt_is_reused(engine, history, native
     assert after.input_tokens_details.cached_tokens > 0.97 * before["input_tokens"]
 
 
+@pytest.mark.long
 async def test_a_history_of_several_contexts_is_read_to_the_last_turn(gateway, engine):
     engine.reply = list_results
     reply = await compact(gateway, loop(150))

@@ -40,6 +40,7 @@ async def test_a_talk_loses_its_early_questions_with_their_answers(gateway, engi
     assert await gateway.metric("omissions_total", kind="turn") == 2 * first
 
 
+@pytest.mark.long
 async def test_a_tool_loop_keeps_its_task_and_each_call_its_result(gateway, engine):
     await ask(gateway, [{"role": "user", "content": "First this."}, *loop(300)])
     prompt = prompts(engine)[-1]
@@ -49,6 +50,7 @@ async def test_a_tool_loop_keeps_its_task_and_each_call_its_result(gateway, engi
     assert TASK["content"] in prompt
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("history", [talk, loop])
 async def test_the_cache_holds_between_the_cuts_few_moves(direct, history):
     usages = [(await ask(direct, history(n))).usage for n in range(30, 150, 2)]
@@ -60,6 +62,7 @@ async def test_the_cache_holds_between_the_cuts_few_moves(direct, history):
     assert all(CONTEXT / 3 < usage.input_tokens <= CONTEXT * 7 / 8 for usage in usages)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("asked", "room"), [(None, 2000), (5000, 5000), (10**6, CONTEXT // 3)])
 async def test_room_is_left_for_the_reply(direct, asked, room):
     sizes = [
@@ -79,6 +82,7 @@ async def test_a_short_prompt_costs_nothing_extra(gateway, engine):
     assert engine.requests[-1] == engine.requests[-2]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("steps", [150, 1000])
 async def test_a_long_history_takes_few_tries(gateway, engine, steps):
     await ask(gateway, loop(1))
